@@ -1,0 +1,43 @@
+//! Finds or fetches the folder that modules are built against.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::error::{At, Result};
+use crate::{Kernel, apt};
+
+impl Kernel {
+    /// The folder for `make -C`: the kernel's own if it has one, or else Debian's, downloaded.
+    pub fn headers(&self) -> Result<PathBuf> {
+        let package = format!("linux-headers-{}", self.release());
+        let within = Path::new("usr/src").join(&package);
+        let own = [self.root().to_owned(), self.root().join(&within)];
+        if let Some(folder) = own.into_iter().find(|folder| is_usable(folder)) {
+            return Ok(folder);
+        }
+        let root = self.cache.entry(&format!("headers/{}", self.release()), |folder| {
+            for part in apt::dependencies(&self.cache, &package)? {
+                if part.starts_with("linux-headers-") || part.starts_with("linux-kbuild-") {
+                    apt::unpack(&self.cache, &part, folder)?;
+                }
+            }
+            apt::unpack(&self.cache, &package, folder)?;
+            make_relocatable(&folder.join(&within).join("Makefile"))
+        })?;
+        Ok(root.join(within))
+    }
+}
+
+/// Debian's top Makefile includes the common one by its installed path, which may not exist.
+fn is_usable(folder: &Path) -> bool {
+    fs::read_to_string(folder.join("Makefile")).is_ok_and(|makefile| {
+        let mut included = makefile.lines().filter_map(|line| line.strip_prefix("include "));
+        included.all(|path| !path.starts_with('/') || Path::new(path).exists())
+    })
+}
+
+fn make_relocatable(makefile: &Path) -> Result<()> {
+    let text = fs::read_to_string(makefile).at(makefile)?;
+    let beside = "$(realpath $(dir $(lastword $(MAKEFILE_LIST)))..)/";
+    fs::write(makefile, text.replace("/usr/src/", beside)).at(makefile)
+}

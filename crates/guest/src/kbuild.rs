@@ -1,0 +1,72 @@
+//! Builds modules outside the kernel's tree, and outside their own.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use crate::cache::content_key;
+use crate::error::{At, Error, Result};
+use crate::litter::is_build_litter;
+use crate::tool::Tool;
+use crate::{Kernel, Notice};
+
+const KMOD_SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/kmod_sources.rs"));
+
+impl Kernel {
+    /// Builds a copy of the Kbuild folder `sources`, and returns the folder with the `.ko` files.
+    ///
+    /// The same sources are built once per kernel.
+    pub fn build_modules(&self, sources: &Path) -> Result<PathBuf> {
+        let mut files = Vec::new();
+        let walk = WalkDir::new(sources).min_depth(1).follow_links(true).sort_by_file_name();
+        for entry in
+            walk.into_iter().filter_entry(|e| !is_build_litter(&e.file_name().to_string_lossy()))
+        {
+            let path = entry.at(sources)?.into_path();
+            if let (true, Ok(name)) = (path.is_file(), path.strip_prefix(sources)) {
+                files.push((name.to_owned(), fs::read(&path).at(&path)?));
+            }
+        }
+        if !["Kbuild", "Makefile"].iter().any(|name| sources.join(name).is_file()) {
+            return Err(Error::bad_input(sources, "has neither a Kbuild nor a Makefile"));
+        }
+        self.build(&sources.file_name().unwrap_or_default().to_string_lossy(), &files)
+    }
+
+    /// Builds `elfsplit.ko` from the sources that were compiled into this crate.
+    pub fn elfsplit_module(&self) -> Result<PathBuf> {
+        let files: Vec<_> = KMOD_SOURCES
+            .iter()
+            .map(|(name, bytes)| (PathBuf::from(name), bytes.to_vec()))
+            .collect();
+        Ok(self.build("elfsplit.ko", &files)?.join("elfsplit.ko"))
+    }
+
+    fn build(&self, module: &str, files: &[(PathBuf, Vec<u8>)]) -> Result<PathBuf> {
+        let headers = self.headers()?;
+        // A build folder keeps its release when it is configured and built again.
+        let configuration = [".config", "Module.symvers"]
+            .map(|name| fs::read(headers.join(name)).unwrap_or_default());
+        let sources = files.iter().flat_map(|(name, bytes)| [name.as_os_str().as_bytes(), bytes]);
+        let key = content_key(sources.chain(configuration.iter().map(Vec::as_slice)));
+
+        self.cache.entry(&format!("builds/{}-{key}", self.release()), |folder| {
+            self.cache
+                .notify(Notice::Building { module: module.into(), release: self.release().into() });
+            for (name, bytes) in files {
+                let path = folder.join(name);
+                fs::create_dir_all(path.parent().unwrap_or(folder)).at(&path)?;
+                fs::write(&path, bytes).at(&path)?;
+            }
+            let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+            Tool::MAKE.run(|make| {
+                // The flags of a make that started this program are not meant for Kbuild.
+                make.env_remove("MAKEFLAGS").arg("-C").arg(&headers).arg(format!("-j{jobs}"));
+                make.arg(format!("M={}", folder.display())).arg("modules")
+            })?;
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,218 @@
+//! Starts QEMU, and makes sure that it ends.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use crate::error::{At, Error, Result};
+use crate::tool::Tool;
+
+/// The serial ports from `ttyS0` on, and their interrupts. ISA interrupts cannot be shared.
+const PORTS: [(&str, u8); 4] = [("log", 4), ("stdout", 3), ("stderr", 6), ("reports", 7)];
+
+/// `no_timer_check`, because a busy host makes the timer look broken.
+const KERNEL_ARGS: &str =
+    "console=ttyS0,115200 ignore_loglevel printk.devkmsg=on panic=-1 no_timer_check";
+
+/// The virtual hardware.
+pub(crate) struct Machine {
+    pub cpus: u32,
+    pub cpu_model: String,
+    pub memory_mib: Option<u64>,
+    pub kernel_args: Vec<String>,
+    pub initramfs: Option<PathBuf>,
+    pub disks: Vec<PathBuf>,
+    pub nic_pairs: Vec<String>,
+    pub count_instructions: bool,
+    pub interactive: bool,
+    pub kvm: bool,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Machine {
+            cpus: 2,
+            cpu_model: "max".into(),
+            memory_mib: None,
+            kernel_args: Vec::new(),
+            initramfs: None,
+            disks: Vec::new(),
+            nic_pairs: Vec::new(),
+            count_instructions: false,
+            interactive: false,
+            kvm: false,
+        }
+    }
+}
+
+impl Machine {
+    /// Starts QEMU, which writes its ports to files in `folder`.
+    pub fn start(&self, image: &Path, folder: &Path) -> Result<Qemu> {
+        let setpriv = Tool::SETPRIV.path()?;
+        let mut command = Command::new(&setpriv);
+        // QEMU dies with this thread, even if that is killed. TERM lets it restore the terminal.
+        command.args(["--pdeathsig", "TERM"]).arg(Tool::QEMU.path()?);
+        command.args(["-machine", "q35", "-nodefaults", "-no-user-config", "-no-reboot"]);
+        command.args(["-display", "none", "-nic", "none", "-kernel"]).arg(image);
+        if let Some(initramfs) = &self.initramfs {
+            command.arg("-initrd").arg(initramfs);
+        }
+        self.add_processors(&mut command);
+        self.add_ports(&mut command, folder);
+        self.add_disks(&mut command)?;
+        self.add_nics(&mut command);
+
+        let terminal = || if self.interactive { Stdio::inherit() } else { Stdio::null() };
+        let path = folder.join("qemu");
+        command.stdin(terminal()).stdout(terminal()).stderr(File::create(&path).at(&path)?);
+        let [log, stdout, stderr, reports] = PORTS.map(|(name, _)| Tail::create(folder.join(name)));
+        Ok(Qemu {
+            log: log?,
+            stdout: stdout?,
+            stderr: stderr?,
+            reports: reports?,
+            complaints: Tail::create(path)?,
+            child: command.spawn().at(&setpriv)?,
+        })
+    }
+
+    fn add_processors(&self, command: &mut Command) {
+        let mut kernel_args = vec![KERNEL_ARGS];
+        // With a thread per CPU, QEMU 7.2 can run a stale translation of code that another CPU
+        // has patched, and even a stock kernel then dies on an int3 that is no longer there.
+        let accelerator = if self.kvm { "kvm" } else { "tcg,thread=single" };
+        command.args(["-accel", accelerator, "-cpu", &self.cpu_model]);
+        command.arg("-m").arg(self.memory_mib.unwrap_or(512).to_string());
+        if self.count_instructions {
+            command.args(["-smp", "1", "-icount", "shift=0,sleep=off", "-seed", "1"]);
+            command.args(["-rtc", "base=2024-01-01,clock=vm"]);
+            kernel_args.push("nokaslr");
+        } else {
+            command.arg("-smp").arg(self.cpus.to_string());
+        }
+        kernel_args.extend(self.kernel_args.iter().map(String::as_str));
+        command.arg("-append").arg(kernel_args.join(" "));
+    }
+
+    fn add_ports(&self, command: &mut Command, folder: &Path) {
+        for (index, (name, irq)) in PORTS.into_iter().enumerate() {
+            command.arg("-chardev").arg(if self.interactive && name == "stdout" {
+                format!("stdio,id={name},signal=off")
+            } else {
+                format!("file,id={name},path={}", escape(folder.join(name).display()))
+            });
+            command
+                .arg("-device")
+                .arg(format!("isa-serial,chardev={name},index={index},irq={irq}"));
+        }
+    }
+
+    /// The disks are namespaces of one controller, because only those have a fixed order.
+    fn add_disks(&self, command: &mut Command) -> Result<()> {
+        if !self.disks.is_empty() {
+            command.args(["-device", "nvme,serial=elfsplit"]);
+        }
+        for (number, image) in (1..).zip(&self.disks) {
+            let file = escape(image.canonicalize().at(image)?.display());
+            let drive = format!("if=none,id=disk{number},format=raw,cache=unsafe,file={file}");
+            command.arg("-drive").arg(drive);
+            command
+                .arg("-device")
+                .arg(format!("nvme-ns,drive=disk{number},nsid={number},shared=off"));
+        }
+        Ok(())
+    }
+
+    fn add_nics(&self, command: &mut Command) {
+        for (hub, model) in self.nic_pairs.iter().enumerate() {
+            for id in [format!("hub{hub}a"), format!("hub{hub}b")] {
+                command.arg("-netdev").arg(format!("hubport,id={id},hubid={hub}"));
+                command.arg("-device").arg(format!("{},netdev={id},romfile=", escape(model)));
+            }
+        }
+    }
+}
+
+/// In QEMU's options a comma is written twice.
+fn escape(value: impl ToString) -> String {
+    value.to_string().replace(',', ",,")
+}
+
+/// A file that QEMU is writing, and all that has been read from it.
+pub(crate) struct Tail {
+    path: PathBuf,
+    file: File,
+    pub bytes: Vec<u8>,
+}
+
+impl Tail {
+    fn create(path: PathBuf) -> Result<Tail> {
+        let file = File::options().create(true).append(true).read(true).open(&path).at(&path)?;
+        Ok(Tail { path, file, bytes: Vec::new() })
+    }
+
+    /// Returns what has come since the last call.
+    pub fn read_more(&mut self) -> Result<&[u8]> {
+        let known = self.bytes.len();
+        self.file.read_to_end(&mut self.bytes).at(&self.path)?;
+        Ok(&self.bytes[known..])
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.bytes).into_owned()
+    }
+}
+
+/// A running QEMU, which is stopped when this is dropped.
+pub(crate) struct Qemu {
+    child: Child,
+    pub log: Tail,
+    pub stdout: Tail,
+    pub stderr: Tail,
+    /// What `init.sh` tells the host.
+    pub reports: Tail,
+    /// QEMU's own standard error.
+    complaints: Tail,
+}
+
+impl Qemu {
+    /// Whether QEMU has ended. It is an error if QEMU itself, not the guest, went wrong.
+    pub fn has_ended(&mut self) -> Result<bool> {
+        let status = self.child.try_wait().at(Path::new("qemu"))?;
+        self.complaints.read_more()?;
+        // After such an error QEMU pauses the guest for good, and stays.
+        let paused = ["KVM internal error", "KVM: entry failed"];
+        let complaints = self.complaints.text();
+        if paused.iter().any(|text| complaints.contains(text)) {
+            return Err(Tool::QEMU.failed(&complaints));
+        }
+        match status {
+            Some(status) if !status.success() => Err(failure(status, &complaints)),
+            status => Ok(status.is_some()),
+        }
+    }
+}
+
+fn failure(status: ExitStatus, complaints: &str) -> Error {
+    Tool::QEMU.failed(&format!("{complaints}({status})"))
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        use rustix::process::{Pid, Signal, kill_process};
+
+        // Ask first: a killed QEMU leaves the terminal raw.
+        if let Ok(None) = self.child.try_wait() {
+            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+        }
+        for _ in 0..100 {
+            if !matches!(self.child.try_wait(), Ok(None)) {
+                return;
+            }
+            std::thread::sleep(crate::monitor::POLL_INTERVAL);
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,1 +1,14 @@
-//! elfmodel
+//! Kernel objects as a model that passes can edit, with no knowledge of an instruction set.
+//!
+//! [`elf`] reads and writes sections, symbols and relocations. [`code`] holds instructions whose
+//! targets are labels, and [`tables`] ties the kernel's tables to those instructions, so that the
+//! tables follow by themselves when code moves or is copied.
+
+pub mod build_id;
+pub mod container;
+pub mod elf;
+mod error;
+pub mod imports;
+pub mod modinfo;
+
+pub use error::{Error, Result};

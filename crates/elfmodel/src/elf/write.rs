@@ -1,0 +1,174 @@
+//! [`Object`] to bytes.
+
+use object::LittleEndian;
+use object::elf::*;
+use object::write::elf::{Encoder, FileHeaderLayout, Rel, SectionHeader, Sym};
+
+use super::{Object, Place, Section};
+use crate::{Error, Result};
+
+/// Offsets in the file need not honour larger alignments: the loader copies each section.
+const MAX_FILE_ALIGN: u64 = 64;
+
+/// The file while it grows.
+struct Output {
+    encoder: Encoder<LittleEndian>,
+    bytes: Vec<u8>,
+    headers: Vec<SectionHeader>,
+    section_names: Vec<u8>,
+}
+
+impl Object<'_> {
+    /// The object as an ELF file: its sections in order, then the symbols, then the relocations.
+    pub fn write(&self) -> Result<Vec<u8>> {
+        if self.sections.len() * 2 + 4 >= usize::from(SHN_LORESERVE) {
+            return Err(Error::Unsupported("more than 32,000 sections".into()));
+        }
+        let encoder = Encoder::new(LittleEndian, true, self.header.e_machine);
+        let mut out = Output {
+            encoder,
+            bytes: Vec::with_capacity(self.estimate_size()),
+            headers: Vec::new(),
+            section_names: vec![0],
+        };
+        out.bytes.resize(encoder.file_header_size() as usize, 0);
+
+        for section in &self.sections {
+            out.contents(section);
+        }
+        let symbol_table = out.next_index();
+        let symbol_indices = self.write_symbols(&mut out);
+        for (index, section) in (1..).zip(&self.sections).filter(|(_, s)| !s.relocations.is_empty())
+        {
+            let header = SectionHeader {
+                sh_link: symbol_table,
+                sh_info: index,
+                ..encoder.relocation_section_header(true)
+            };
+            out.section(&format!(".rela{}", section.name), header, |bytes| {
+                for relocation in &section.relocations {
+                    let entry = Rel {
+                        r_offset: relocation.offset.into(),
+                        r_sym: symbol_indices[relocation.symbol.0 as usize],
+                        r_type: relocation.kind,
+                        r_addend: relocation.addend,
+                    };
+                    encoder.relocation(bytes, true, &entry);
+                }
+            });
+        }
+        out.finish(&self.header)
+    }
+
+    /// Writes `.symtab`, locals first, and `.strtab`. Returns each symbol's index.
+    fn write_symbols(&self, out: &mut Output) -> Vec<u32> {
+        let kept = || self.symbols().filter(|(_, symbol)| symbol.place != Place::Dropped);
+        let locals = || kept().filter(|(_, symbol)| symbol.binding == STB_LOCAL);
+        let others = kept().filter(|(_, symbol)| symbol.binding != STB_LOCAL);
+
+        let encoder = out.encoder;
+        let mut indices = vec![0; self.symbols.len()];
+        let mut names = vec![0];
+        let header = encoder.symtab_section_header(out.next_index() + 1, locals().count() as u32);
+        out.section(".symtab", header, |bytes| {
+            for (index, (id, symbol)) in (0..).zip(locals().chain(others)) {
+                indices[id.0 as usize] = index;
+                let (section, st_shndx) = match symbol.place {
+                    Place::Section(section) => (Some(section.0 + 1), SHN_UNDEF),
+                    Place::Reserved(reserved) => (None, reserved),
+                    Place::Undefined | Place::Dropped => (None, SHN_UNDEF),
+                };
+                let entry = Sym {
+                    section,
+                    st_name: add_string(&mut names, &symbol.name),
+                    st_info: SymbolInfo::new(symbol.binding, symbol.kind),
+                    st_other: symbol.other,
+                    st_shndx,
+                    st_value: symbol.value,
+                    st_size: symbol.size,
+                };
+                encoder.symbol(bytes, &entry);
+            }
+        });
+        out.section(".strtab", encoder.strtab_section_header(), |bytes| bytes.extend(names));
+        indices
+    }
+
+    fn estimate_size(&self) -> usize {
+        let sections = self
+            .sections
+            .iter()
+            .map(|s| s.data.len() + s.relocations.len() * size_of::<Rela64<LittleEndian>>() + 256);
+        let symbols =
+            self.symbols.iter().map(|s| s.name.len() + 1 + size_of::<Sym64<LittleEndian>>());
+        sections.chain(symbols).sum::<usize>() + 1024
+    }
+}
+
+impl Output {
+    fn next_index(&self) -> u32 {
+        self.headers.len() as u32 + 1
+    }
+
+    fn contents(&mut self, section: &Section) {
+        let header = SectionHeader {
+            sh_type: section.kind,
+            sh_flags: section.flags,
+            sh_size: section.nobits_size,
+            sh_link: section.link.map_or(0, |link| link.0 + 1),
+            sh_addralign: section.align,
+            sh_entsize: section.entry_size,
+            ..SectionHeader::default()
+        };
+        self.section(&section.name, header, |bytes| bytes.extend_from_slice(&section.data));
+    }
+
+    fn section(&mut self, name: &str, mut header: SectionHeader, fill: impl FnOnce(&mut Vec<u8>)) {
+        header.sh_name = add_string(&mut self.section_names, name);
+        header.sh_offset = self.align(header.sh_addralign.min(MAX_FILE_ALIGN));
+        fill(&mut self.bytes);
+        header.sh_size += self.bytes.len() as u64 - header.sh_offset;
+        self.headers.push(header);
+    }
+
+    fn align(&mut self, align: u64) -> u64 {
+        self.bytes.resize(self.bytes.len().next_multiple_of(align as usize), 0);
+        self.bytes.len() as u64
+    }
+
+    fn finish(mut self, header: &object::write::elf::FileHeader) -> Result<Vec<u8>> {
+        const NAME: &str = ".shstrtab";
+        let shstrtab_index = self.next_index();
+        let mut names = self.section_names.clone();
+        add_string(&mut names, NAME);
+        self.section(NAME, self.encoder.strtab_section_header(), |bytes| bytes.extend(names));
+
+        let layout = FileHeaderLayout {
+            e_phoff: 0,
+            segment_num: 0,
+            e_shoff: self.align(8),
+            section_num: self.next_index(),
+            shstrtab_index,
+        };
+        self.encoder.null_section_header(&mut self.bytes, &layout);
+        for header in &self.headers {
+            self.encoder.section_header(&mut self.bytes, header);
+        }
+        let mut start = Vec::new();
+        self.encoder
+            .file_header(&mut start, header, &layout)
+            .map_err(|e| Error::Unsupported(e.to_string()))?;
+        self.bytes[..start.len()].copy_from_slice(&start);
+        Ok(self.bytes)
+    }
+}
+
+fn add_string(table: &mut Vec<u8>, string: &str) -> u32 {
+    if string.is_empty() {
+        return 0;
+    }
+    let offset = table.len() as u32;
+    table.extend_from_slice(string.as_bytes());
+    table.push(0);
+    offset
+}

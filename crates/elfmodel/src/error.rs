@@ -25,6 +25,9 @@ pub enum Error {
     /// The file is valid, but uses something that cannot be rewritten safely.
     #[error("not supported: {0}")]
     Unsupported(String),
+    /// The file is the output of an earlier rewrite.
+    #[error("already split; give the original module")]
+    AlreadySplit,
     /// A section points into code, and its layout is unknown.
     #[error("unknown table {0} points into code, and cannot be kept true")]
     UnknownTable(String),

@@ -5,10 +5,12 @@
 //! tables follow by themselves when code moves or is copied.
 
 pub mod build_id;
+pub mod code;
 pub mod container;
 pub mod elf;
 mod error;
 pub mod imports;
 pub mod modinfo;
+pub mod tables;
 
 pub use error::{Error, Result};

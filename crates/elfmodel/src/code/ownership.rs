@@ -1,0 +1,82 @@
+//! Finds the function that each cold part and fragment belongs to.
+//!
+//! Names cannot tell, since static functions may share one. Control flow can.
+
+use std::collections::HashMap;
+
+use super::{Kind, PieceId, Program};
+
+/// The name of the function that a cold part is named after, and the rest of the part's name.
+pub(super) fn split_cold_name(name: &str) -> Option<(&str, &str)> {
+    let (parent, suffix) = name.split_at(name.rfind(".cold")?);
+    let number = &suffix[".cold".len()..];
+    let is_numbered =
+        number.strip_prefix('.').is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_digit()));
+    (number.is_empty() || is_numbered).then_some((parent, suffix))
+}
+
+impl Kind {
+    /// What a function symbol with this name stands for.
+    pub fn of_function(name: &str) -> Self {
+        if split_cold_name(name).is_some() { Self::Cold } else { Self::Function }
+    }
+}
+
+impl Program<'_> {
+    /// The function that a piece belongs to, or the piece itself.
+    pub fn owner(&self, piece: PieceId) -> PieceId {
+        self[piece].parent.unwrap_or(piece)
+    }
+
+    /// Sets the parent of every cold part and fragment that has one.
+    pub fn find_parents(&mut self) {
+        let is_part = |kind| matches!(kind, Kind::Cold | Kind::Fragment);
+        if !self.pieces.iter().any(|piece| is_part(piece.kind)) {
+            return;
+        }
+        let claim_reached = |program: &mut Self, mut pending: Vec<PieceId>| {
+            while let Some(piece) = pending.pop() {
+                let edges =
+                    program.operands_in(piece).filter(|(_, operand)| operand.role.is_edge());
+                let reached = edges
+                    .filter_map(|(_, operand)| Some(program.piece_of(operand.target.label()?)));
+                let parts: Vec<_> =
+                    reached.filter(|&part| part != piece && is_part(program[part].kind)).collect();
+                for part in parts {
+                    if program[part].parent.is_none() {
+                        program[part].parent = Some(program.owner(piece));
+                        pending.push(part);
+                    }
+                }
+            }
+        };
+        let roots = self
+            .piece_ids()
+            .filter(|&id| matches!(self[id].kind, Kind::Function | Kind::Unnamed))
+            .collect();
+        claim_reached(self, roots);
+        let adopted = self.adopt_by_name();
+        claim_reached(self, adopted);
+    }
+
+    /// For the cold parts that only a jump table, or nothing at all, leads to.
+    fn adopt_by_name(&mut self) -> Vec<PieceId> {
+        let orphans: Vec<_> = self
+            .piece_ids()
+            .filter(|&id| self[id].kind == Kind::Cold && self[id].parent.is_none())
+            .collect();
+        if orphans.is_empty() {
+            return orphans;
+        }
+        let functions = self.piece_ids().filter(|&id| self[id].kind == Kind::Function);
+        let by_name: HashMap<String, PieceId> = functions.map(|id| (self.name(id), id)).collect();
+        let mut adopted = Vec::new();
+        for part in orphans {
+            let name = self.name(part);
+            self[part].parent =
+                split_cold_name(&name).and_then(|(parent, _)| by_name.get(parent).copied());
+            adopted.extend(self[part].parent.map(|_| part));
+        }
+        adopted
+    }
+}

@@ -1,0 +1,96 @@
+//! The loader can resolve what a split module imports from `elfsplit.ko`.
+
+use std::collections::BTreeSet;
+
+use goblin::elf::sym::STB_GLOBAL;
+
+use super::first_difference;
+use crate::Violation;
+use crate::elf::{Place, Symbol};
+use crate::report::Report;
+use crate::subject::Subject;
+use crate::walk::imports;
+use crate::x86::REGISTERS;
+
+pub const MODINFO: &str = ".modinfo";
+pub const VERSIONS: &str = "__versions";
+pub const DEPENDS: &[u8] = b"depends=";
+const RUNTIME: &[u8] = b"elfsplit";
+/// A `struct modversion_info` is a CRC and then a name.
+const VERSION_BYTES: usize = 64;
+const CRC_BYTES: usize = 8;
+
+pub fn check(subject: &Subject, report: &mut Report) {
+    for (old, section) in subject.program.elf.sections.iter().enumerate() {
+        let Some(new) = subject.pairing.sections[old] else { continue };
+        match section.name {
+            MODINFO => check_modinfo(subject, section.data, Place::new(new, 0), report),
+            VERSIONS => check_versions(subject, section.data, Place::new(new, 0), report),
+            _ => {}
+        }
+    }
+}
+
+/// Whether this is an import that splitting may add.
+pub fn is_runtime_import(symbol: &Symbol) -> bool {
+    use imports::*;
+    let fixed = [BOUND, CONTEXT, GATE, GATE_PUSHED, STACK_EXHAUSTED, STACK_CHECK, STACK_CLEAR];
+    symbol.section == 0
+        && symbol.binding() == STB_GLOBAL
+        && (fixed.contains(&symbol.name)
+            || symbol.name.strip_prefix(CHECK).is_some_and(|name| REGISTERS.contains(&name)))
+}
+
+fn check_modinfo(subject: &Subject, old: &[u8], start: Place, report: &mut Report) {
+    let new = subject.output.bytes_from(start);
+    let mut strings: Vec<Vec<u8>> = old.split(|&byte| byte == 0).map(Vec::from).collect();
+    if subject.descriptor.is_some()
+        && let Some(depends) = strings.iter_mut().find(|string| string.starts_with(DEPENDS))
+    {
+        let names = new.split(|&byte| byte == 0).find_map(|string| string.strip_prefix(DEPENDS));
+        if !names.is_some_and(names_runtime) {
+            return report.add(start, Violation::MissingDependency);
+        }
+        if !names_runtime(&depends[DEPENDS.len()..]) {
+            depends.extend((depends.len() > DEPENDS.len()).then_some(b','));
+            depends.extend(RUNTIME);
+        }
+    }
+    if let Some(offset) = first_difference(&strings.join(&0), new) {
+        report.add(start.plus(offset), Violation::DataChanged);
+    }
+}
+
+fn names_runtime(names: &[u8]) -> bool {
+    names.split(|&byte| byte == b',').any(|name| name == RUNTIME)
+}
+
+fn check_versions(subject: &Subject, old: &[u8], start: Place, report: &mut Report) {
+    let new = subject.output.bytes_from(start);
+    let Some(added) = new.strip_prefix(old) else {
+        let offset = first_difference(old, new).unwrap_or(0);
+        return report.add(start.plus(offset), Violation::DataChanged);
+    };
+    let mut unversioned: BTreeSet<_> = (subject.output.symbols.iter())
+        .filter(|symbol| is_runtime_import(symbol))
+        .map(|symbol| symbol.name.as_bytes())
+        .collect();
+    for entry in old.chunks(VERSION_BYTES) {
+        unversioned.remove(version_name(entry));
+    }
+    let bad = |name| Violation::BadVersion(String::from_utf8_lossy(name).into_owned());
+    for (index, entry) in added.chunks(VERSION_BYTES).enumerate() {
+        let name = version_name(entry);
+        if entry.len() != VERSION_BYTES || !unversioned.remove(name) {
+            report.add(start.plus((old.len() + index * VERSION_BYTES) as i64), bad(name));
+        }
+    }
+    for name in unversioned {
+        report.add(start.plus(new.len() as i64), bad(name));
+    }
+}
+
+fn version_name(entry: &[u8]) -> &[u8] {
+    let name = entry.get(CRC_BYTES..).unwrap_or_default();
+    name.split(|&byte| byte == 0).next().unwrap_or_default()
+}

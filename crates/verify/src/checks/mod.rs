@@ -1,0 +1,19 @@
+//! The checks around the walk. Each file proves one property.
+
+pub mod coverage;
+pub mod data;
+pub mod entries;
+pub mod flags;
+pub mod imports;
+pub mod labels;
+pub mod orc;
+pub mod references;
+pub mod sections;
+pub mod sites;
+pub mod symbols;
+pub mod tables;
+
+/// The offset of the first byte at which two slices differ, or at which one ends.
+fn first_difference(a: &[u8], b: &[u8]) -> Option<i64> {
+    (a != b).then(|| a.iter().zip(b).take_while(|(a, b)| a == b).count() as i64)
+}

@@ -1,0 +1,82 @@
+//! The file has the original's sections and those that the format adds, and the loader takes it.
+
+use std::collections::HashSet;
+
+use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_PROGBITS};
+
+use crate::elf::{Place, Section};
+use crate::pairing::has_contents;
+use crate::report::Report;
+use crate::subject::Subject;
+use crate::tables::Table;
+use crate::{Violation, descriptor};
+
+const SIGNATURE_END: &[u8] = b"~Module signature appended~\n";
+/// Enough of the end of a signed file to hold a part of the signature itself.
+const SIGNATURE_TAIL: usize = 104;
+
+pub fn check(subject: &Subject, report: &mut Report) {
+    let (original, output) = (&subject.program.elf, &subject.output);
+    let is_split = subject.descriptor.is_some();
+    let mut explained = vec![false; output.sections.len()];
+    for (index, old) in original.sections.iter().enumerate().filter(|(_, it)| has_contents(it)) {
+        match subject.pairing.sections[index] {
+            Some(new) => {
+                explained[new] = !(is_split && old.is_dropped());
+                if !is_compatible(old, &output.sections[new]) {
+                    report.add(Place::new(new, 0), Violation::SectionChanged);
+                }
+            }
+            // An object may have several sections of one table. Their entries are checked as one.
+            None if Table::named(old.name).is_some() && output.find(old.name).is_some() => {}
+            None if old.is_dropped() => {}
+            None => report.add_original(Place::new(index, 0), Violation::MissingSection),
+        }
+    }
+
+    let mut names = HashSet::new();
+    for (index, section) in output.sections.iter().enumerate().filter(|(_, it)| has_contents(it)) {
+        let is_first = names.insert(section.name);
+        match added_flags(section.name).filter(|_| is_split && is_first) {
+            _ if explained[index] => {}
+            Some(flags) if section.flags == flags.into() && section.kind == SHT_PROGBITS => {}
+            Some(_) => report.add(Place::new(index, 0), Violation::SectionChanged),
+            None => report.add(Place::new(index, 0), Violation::ExtraSection),
+        }
+        check_fields(index, section, report);
+    }
+
+    if output.bytes.ends_with(SIGNATURE_END)
+        && output.bytes.last_chunk::<SIGNATURE_TAIL>() == original.bytes.last_chunk()
+        && output.bytes != original.bytes
+    {
+        report.add(Place::FILE, Violation::StaleIdentity("signature"));
+    }
+}
+
+fn is_compatible(old: &Section, new: &Section) -> bool {
+    old.kind == new.kind
+        && old.flags == new.flags
+        && (old.align == new.align || new.align.is_power_of_two() && new.align > old.align)
+}
+
+/// The flags of a section that splitting may add.
+fn added_flags(name: &str) -> Option<u32> {
+    match name {
+        descriptor::HARDENED_TEXT => Some(SHF_ALLOC | SHF_EXECINSTR),
+        descriptor::HARDENED_TABLES | descriptor::SECTION => Some(SHF_ALLOC),
+        _ => match Table::named(name)? {
+            Table::JumpLabels => Some(SHF_ALLOC | SHF_WRITE),
+            Table::Exceptions => Some(SHF_ALLOC),
+            _ => None,
+        },
+    }
+}
+
+fn check_fields(index: usize, section: &Section, report: &mut Report) {
+    for reloc in &section.relocs {
+        if section.data[reloc.offset as usize..reloc.end() as usize].iter().any(|&byte| byte != 0) {
+            report.add(Place::new(index, reloc.offset), Violation::RelocatedFieldNotZero);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Each symbol follows what it names, and the only new ones are those of the format.
+
+use std::collections::HashMap;
+
+use super::imports::{self, DEPENDS};
+use crate::elf::{Elf, Place, Symbol};
+use crate::original::{Spot, hardened_name};
+use crate::pairing::{has_contents, is_significant};
+use crate::report::Report;
+use crate::subject::Subject;
+use crate::tables::Table;
+use crate::walk::{CopyKind, Layout};
+use crate::{Violation, descriptor, orc};
+
+pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
+    let Subject { program, output, .. } = subject;
+    let bad = |symbol: &Symbol| Violation::BadSymbol(symbol.name.to_owned());
+    let mut explained = vec![false; output.symbols.len()];
+    for (index, old) in program.elf.symbols.iter().enumerate() {
+        let section = old.place().map(|place| &program.elf.sections[place.section]);
+        match subject.pairing.symbols[index] {
+            Some(paired) => {
+                explained[paired] = true;
+                let new = &output.symbols[paired];
+                if !follows(subject, layout, old, new) {
+                    report.add(new.place().unwrap_or(Place::FILE), bad(old));
+                }
+            }
+            None if !is_significant(index, old) => {}
+            None if section.is_some_and(|it| it.is_dropped() || !has_contents(it)) => {}
+            None => report.add_original(old.place().unwrap_or(Place::FILE), bad(old)),
+        }
+    }
+
+    let mut added = additions(subject, layout);
+    for (index, new) in output.symbols.iter().enumerate() {
+        if explained[index] || !is_significant(index, new) {
+            continue;
+        }
+        let allowed = match new.place() {
+            None => subject.descriptor.is_some() && imports::is_runtime_import(new),
+            Some(place) if !has_contents(&output.sections[place.section]) => true,
+            Some(place) => (added.remove(&(place, new.name.to_owned())))
+                .is_some_and(|addition| addition.sizes.contains(&new.size)),
+        };
+        if !allowed {
+            report.add(new.place().unwrap_or(Place::FILE), bad(new));
+        }
+    }
+    let mut absent: Vec<_> =
+        added.into_iter().filter(|(_, it)| it.required).map(|it| it.0).collect();
+    absent.sort();
+    for (place, name) in absent {
+        report.add(place, Violation::BadSymbol(name));
+    }
+}
+
+fn follows(subject: &Subject, layout: &Layout, old: &Symbol, new: &Symbol) -> bool {
+    let original = &subject.program.elf;
+    let unmoved = (old.value, old.size) == (new.value, new.size);
+    let placed = match old.place().map(|place| (place, original.sections[place.section].name)) {
+        Some((place, _)) if original.is_code(place) && subject.program.spot(place).is_some() => {
+            extent(subject, layout, old, CopyKind::Base).is_some_and(|(start, sizes)| {
+                new.place() == Some(start) && sizes.contains(&new.size)
+            })
+        }
+        Some((_, imports::MODINFO)) => {
+            let (was, is) = (contents(original, old), contents(&subject.output, new));
+            was == is || was.starts_with(DEPENDS) && is.starts_with(DEPENDS) && is.ends_with(&[0])
+        }
+        // These sections grow, and a symbol for the whole may grow with them.
+        Some((_, name))
+            if name == imports::VERSIONS
+                || Table::named(name).is_some()
+                || orc::SECTIONS.contains(&name) =>
+        {
+            old.value == new.value
+        }
+        _ => unmoved,
+    };
+    placed && (old.info, old.other) == (new.info, new.other)
+}
+
+/// The start of a symbol's bytes: enough to tell strings apart, in bounded time.
+fn contents<'a>(elf: &Elf<'a>, symbol: &Symbol) -> &'a [u8] {
+    let rest = symbol.place().map(|place| elf.bytes_from(place)).unwrap_or_default();
+    &rest[..rest.len().min(symbol.size.clamp(0, 4096) as usize)]
+}
+
+/// Where the copy of a symbol in code starts, and the two sizes that it may have.
+fn extent(
+    subject: &Subject,
+    layout: &Layout,
+    symbol: &Symbol,
+    copy: CopyKind,
+) -> Option<(Place, [i64; 2])> {
+    let program = &subject.program;
+    let place = symbol.place()?;
+    let spot = program.spot(place)?;
+    let start = layout.landing(program, copy, spot)?;
+    let index = program.piece_at(spot);
+    let (piece, placed) = (&program.pieces[index], layout.map(copy).pieces[index]?);
+    let whole = placed.end.offset - start.offset;
+    let end = place.plus(symbol.size);
+    let sizes = match spot {
+        Spot::After(..) => [symbol.size; 2],
+        _ if symbol.size == 0 => [0, if place == piece.entry { whole } else { 0 }],
+        _ if end == piece.end => [whole; 2],
+        _ => [layout.landing(program, copy, program.spot(end)?)?.offset - start.offset; 2],
+    };
+    Some((start, sizes))
+}
+
+/// A symbol that splitting adds.
+struct Addition {
+    sizes: [i64; 2],
+    required: bool,
+}
+
+fn additions(subject: &Subject, layout: &Layout) -> HashMap<(Place, String), Addition> {
+    let mut added = HashMap::new();
+    let Some(descriptor) = &subject.descriptor else { return added };
+    let whole = Addition { sizes: [descriptor::BYTES as i64; 2], required: true };
+    added.insert((Place::new(descriptor.section, 0), descriptor::SYMBOL.to_owned()), whole);
+    let program = &subject.program;
+    for symbol in program.elf.symbols.iter().filter(|it| it.is_function() || it.is_padding()) {
+        if let Some(place) = symbol.place()
+            && let Some(piece) = program.insn_at(place).map(|insn| program.piece_of(insn))
+            && (place == piece.start || place == piece.entry)
+            && let Some((start, sizes)) = extent(subject, layout, symbol, CopyKind::Hardened)
+        {
+            // The walk has found the copy by one of its names. Its aliases may do without.
+            let required = piece.symbols.len() == 1;
+            added.insert((start, hardened_name(symbol.name)), Addition { sizes, required });
+        }
+    }
+    added
+}

@@ -1,0 +1,82 @@
+//! Pairs the sections and symbols of the original with those of the rewritten file, by name.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use goblin::elf::section_header::{
+    SHT_GROUP, SHT_NULL, SHT_RELA, SHT_STRTAB, SHT_SYMTAB, SHT_SYMTAB_SHNDX,
+};
+use goblin::elf::sym::STT_SECTION;
+
+use crate::elf::{Elf, Section, Symbol};
+
+/// For each index in the original, the index in the rewritten file.
+pub struct Pairing {
+    pub sections: Vec<Option<usize>>,
+    pub symbols: Vec<Option<usize>>,
+}
+
+impl Pairing {
+    pub fn new(original: &Elf, output: &Elf) -> Pairing {
+        let sections = pair(original.sections.len(), section_keys(original), section_keys(output));
+        let moved = |section: usize| sections[section];
+        let symbols =
+            pair(original.symbols.len(), symbol_keys(original, moved), symbol_keys(output, Some));
+        Pairing { sections, symbols }
+    }
+}
+
+/// Whether the section has contents of its own, and does not just describe other sections.
+pub fn has_contents(section: &Section) -> bool {
+    section.is_loaded()
+        || section.is_code()
+        || !matches!(
+            section.kind,
+            SHT_NULL | SHT_SYMTAB | SHT_STRTAB | SHT_RELA | SHT_GROUP | SHT_SYMTAB_SHNDX
+        )
+}
+
+/// Whether the symbol means anything but the start of a section, which relocations resolve.
+pub fn is_significant(index: usize, symbol: &Symbol) -> bool {
+    index != 0 && (symbol.kind() != STT_SECTION || symbol.place().is_none())
+}
+
+fn section_keys<'a>(elf: &Elf<'a>) -> Vec<(usize, &'a str)> {
+    (elf.sections.iter().enumerate())
+        .filter(|(_, section)| has_contents(section))
+        .map(|(index, section)| (index, section.name))
+        .collect()
+}
+
+/// Symbols that share a name and a section pair off in the order of their addresses.
+fn symbol_keys<'a>(
+    elf: &Elf<'a>,
+    moved: impl Fn(usize) -> Option<usize>,
+) -> Vec<(usize, (&'a str, usize))> {
+    let mut keys: Vec<_> = (elf.symbols.iter().enumerate())
+        .filter(|&(index, symbol)| is_significant(index, symbol))
+        .filter_map(|(index, symbol)| match symbol.place() {
+            Some(place) => Some((index, (symbol.name, moved(place.section)?))),
+            None => Some((index, (symbol.name, symbol.section))),
+        })
+        .collect();
+    keys.sort_by_key(|&(index, _)| elf.symbols[index].value);
+    keys
+}
+
+/// Pairs the n-th index that has some key on the left with the n-th that has it on the right.
+fn pair<K: Hash + Eq>(
+    count: usize,
+    left: Vec<(usize, K)>,
+    right: Vec<(usize, K)>,
+) -> Vec<Option<usize>> {
+    let mut waiting: HashMap<K, Vec<usize>> = HashMap::with_capacity(right.len());
+    for (index, key) in right.into_iter().rev() {
+        waiting.entry(key).or_default().push(index);
+    }
+    let mut pairs = vec![None; count];
+    for (index, key) in left {
+        pairs[index] = waiting.get_mut(&key).and_then(Vec::pop);
+    }
+    pairs
+}

@@ -1,0 +1,94 @@
+//! The result of a check.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use crate::Finding;
+
+/// What [`check`](crate::check) found.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    /// The form that the rewritten file claims, and was held to.
+    pub form: Form,
+    /// What was checked.
+    pub counts: Counts,
+    /// Every violation. The file is good if there is none.
+    pub findings: Vec<Finding>,
+}
+
+impl Verdict {
+    /// Whether the rewritten file is good.
+    pub fn passed(&self) -> bool {
+        self.findings.is_empty()
+    }
+}
+
+/// The kinds of rewritten file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Form {
+    /// No descriptor: the base copy alone, with nothing hardened.
+    Relifted,
+    /// A base copy, and a hardened copy with these hardenings.
+    Split(Hardenings),
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Form::Relifted => f.write_str("not split"),
+            Form::Split(hardenings) => write!(f, "split with {hardenings}"),
+        }
+    }
+}
+
+/// The hardenings that a descriptor promises.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hardenings {
+    /// Stack exhaustion checks.
+    pub stack_check: bool,
+    /// Clearing of new stack frames.
+    pub stack_clear: bool,
+    /// Function pointer checks.
+    pub fptr: bool,
+}
+
+impl fmt::Display for Hardenings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let all = [
+            self.stack_check.then_some("stack-check"),
+            self.stack_clear.then_some("stack-clear"),
+            self.fptr.then_some("fptr"),
+        ];
+        let names: Vec<_> = all.into_iter().flatten().collect();
+        if names.is_empty() {
+            return f.write_str("no hardening");
+        }
+        f.write_str(&names.join(","))
+    }
+}
+
+/// How much was checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Functions of the original. Aliases count once, and cold parts not at all.
+    pub functions: usize,
+    /// Functions that have a hardened copy.
+    pub hardened: usize,
+    /// Functions that have a gate.
+    pub gates: usize,
+    /// Stack checks, clearings and function pointer checks.
+    pub checks: usize,
+    /// Bytes between functions that are not instructions, and were compared as data.
+    pub data_in_code: usize,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        self.functions += other.functions;
+        self.hardened += other.hardened;
+        self.gates += other.gates;
+        self.checks += other.checks;
+        self.data_in_code += other.data_in_code;
+    }
+}

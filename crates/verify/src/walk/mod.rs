@@ -1,0 +1,39 @@
+//! Reads both copies in lockstep with the original, and notes where everything went.
+
+mod base;
+mod gate;
+mod hardened;
+mod instruction;
+mod layout;
+mod locate;
+mod pointer_checks;
+mod reader;
+mod stack_checks;
+mod stack_clearing;
+
+pub use layout::{CopyKind, Layout, Reference, Span, Unwind};
+
+use crate::report::Report;
+use crate::subject::Subject;
+
+/// The routines and variables of `elfsplit.ko` that inserted code uses.
+pub mod imports {
+    pub const BOUND: &str = "__elfsplit_bound";
+    pub const CONTEXT: &str = "__elfsplit_context";
+    pub const GATE: &str = "__elfsplit_gate";
+    pub const GATE_PUSHED: &str = "__elfsplit_gate_pushed";
+    pub const STACK_EXHAUSTED: &str = "__elfsplit_stack_exhausted";
+    pub const STACK_CHECK: &str = "__elfsplit_stack_check";
+    pub const STACK_CLEAR: &str = "__elfsplit_stack_clear";
+    /// The name of a register follows.
+    pub const CHECK: &str = "__elfsplit_check_";
+}
+
+/// Walks all code. The walk of a piece ends at its first violation.
+pub fn walk<'a>(subject: &Subject<'a>, report: &mut Report) -> Layout<'a> {
+    let mut layout = Layout::new(&subject.program, locate::hardened_entries(subject, report));
+    base::walk(subject, &mut layout, report);
+    hardened::walk(subject, &mut layout, report);
+    layout.spans.sort_unstable_by_key(|span| span.start);
+    layout
+}

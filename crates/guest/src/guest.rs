@@ -220,6 +220,6 @@ impl<'a> Guest<'a> {
         self.machine.interactive = script.is_none();
         self.machine.kvm = !self.machine.count_instructions && accelerator::use_kvm(self.kernel)?;
         let qemu = self.machine.start(self.kernel.image(), folder.path())?;
-        monitor::watch(qemu, &mut self)
+        monitor::watch(qemu, folder, &mut self)
     }
 }

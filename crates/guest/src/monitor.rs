@@ -3,6 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use tempfile::TempDir;
+
 use crate::error::{Error, Result};
 use crate::kernel_log::{LogRules, is_unexplained_taint};
 use crate::qemu::Qemu;
@@ -13,8 +15,9 @@ pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long the kernel gets to finish its stack trace.
 const TIME_FOR_TRACE: Duration = Duration::from_secs(2);
 
-/// Waits until the guest powers off, complains or runs out of time.
-pub(crate) fn watch(mut qemu: Qemu, guest: &mut Guest) -> Result<Outcome> {
+/// Waits until the guest powers off, complains or runs out of time. `folder` has QEMU's files.
+pub(crate) fn watch(mut qemu: Qemu, folder: TempDir, guest: &mut Guest) -> Result<Outcome> {
+    let mut folder = Some(folder);
     let start = Instant::now();
     let mut judged = 0;
     let mut complained = None;
@@ -32,6 +35,10 @@ pub(crate) fn watch(mut qemu: Qemu, guest: &mut Guest) -> Result<Outcome> {
             }
         }
         qemu.reports.read_more()?;
+        // QEMU has opened them all by now. Removed this early, they are gone after a kill too.
+        if !qemu.log.bytes.is_empty() {
+            drop(folder.take());
+        }
 
         // Only whole lines: the rest of one may be what allows it.
         let fresh = &qemu.log.bytes[judged..];

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/*
+ * The guest's side of benches/run_time_cost.rs:
+ *
+ *	workload files FOLDER
+ *	workload frames SENDING-CARD RECEIVING-CARD
+ *	workload udp NAMESPACE
+ *
+ * Each does a fixed amount of work and never waits. Prints the nanoseconds of
+ * the best round, and then, from further rounds, the number of samples: in all,
+ * in modules, and in the idle task.
+ */
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <err.h>
+#include <fcntl.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <linux/perf_event.h>
+#include <net/if.h>
+#include <sched.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define TIMED_ROUNDS 8
+#define SAMPLED_ROUNDS 4
+
+#define FILES 500
+#define FILE_BLOCKS 4
+#define PACKETS 24000
+#define PACKET_BYTES 64
+#define BURST 16
+
+/* A prime, so that samples do not keep step with the work. */
+#define SAMPLE_PERIOD_NS 100003
+#define RING_BYTES (1 << 20)
+#define PAGE_BYTES 4096
+#define MODULE_AREA 0xffffffffc0000000
+
+#define MUST(call) must(call, #call)
+
+static long must(long result, const char *call)
+{
+	if (result < 0)
+		err(1, "%s", call);
+	return result;
+}
+
+static const char *file_name(const char *stem, int number)
+{
+	static char name[32];
+
+	snprintf(name, sizeof(name), "%s%d", stem, number);
+	return name;
+}
+
+/* The life of small files: written, renamed, flushed to the disk, read and deleted. */
+static void files_round(void)
+{
+	static char block[PAGE_BYTES];
+	struct stat status;
+
+	for (int i = 0; i < FILES; i++) {
+		int file = MUST(open("new", O_WRONLY | O_CREAT | O_EXCL, 0644));
+
+		for (int n = 0; n < FILE_BLOCKS; n++)
+			MUST(write(file, block, sizeof(block)));
+		MUST(close(file));
+		MUST(rename("new", file_name("file", i)));
+	}
+	sync();
+	for (int i = 0; i < FILES; i++) {
+		int file = MUST(open(file_name("file", i), O_RDONLY));
+
+		MUST(fstat(file, &status));
+		/* Or the page cache would answer without the file system. */
+		posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+		if (status.st_size != FILE_BLOCKS * PAGE_BYTES)
+			errx(1, "a file has the wrong size");
+		while (MUST(read(file, block, sizeof(block))))
+			;
+		MUST(close(file));
+		MUST(unlink(file_name("file", i)));
+	}
+	sync();
+}
+
+static int sender, receiver;
+/* Null if the sender is connected. */
+static struct sockaddr *destination;
+static socklen_t destination_size;
+
+/* With buffers so large that it neither waits nor drops. */
+static int roomy_socket(int family)
+{
+	int result = MUST(socket(family, SOCK_DGRAM | SOCK_NONBLOCK, 0));
+	int room = 16 << 20;
+
+	MUST(setsockopt(result, SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof(room)));
+	MUST(setsockopt(result, SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof(room)));
+	return result;
+}
+
+/* Bare Ethernet broadcasts, which leave the least to the core kernel. */
+static void open_frame_sockets(const char *sending_card, const char *receiving_card)
+{
+	static struct sockaddr_ll address = { .sll_family = AF_PACKET, .sll_halen = ETH_ALEN };
+	int yes = 1;
+
+	address.sll_protocol = htons(ETH_P_802_EX1);
+	address.sll_ifindex = if_nametoindex(receiving_card);
+	receiver = roomy_socket(AF_PACKET);
+	MUST(bind(receiver, (struct sockaddr *)&address, sizeof(address)));
+
+	address.sll_ifindex = if_nametoindex(sending_card);
+	memset(address.sll_addr, 0xff, ETH_ALEN);
+	destination = (struct sockaddr *)&address;
+	destination_size = sizeof(address);
+	sender = roomy_socket(AF_PACKET);
+	MUST(setsockopt(sender, SOL_PACKET, PACKET_QDISC_BYPASS, &yes, sizeof(yes)));
+}
+
+/* The receiver is 10.0.0.2 in the given network namespace. */
+static void open_udp_sockets(const char *namespace)
+{
+	struct sockaddr_in address = { AF_INET, htons(9), { inet_addr("10.0.0.2") }, { 0 } };
+
+	sender = roomy_socket(AF_INET);
+	MUST(connect(sender, (struct sockaddr *)&address, sizeof(address)));
+	MUST(setns(MUST(open(namespace, O_RDONLY)), CLONE_NEWNET));
+	receiver = roomy_socket(AF_INET);
+	MUST(bind(receiver, (struct sockaddr *)&address, sizeof(address)));
+}
+
+static int receive_waiting(void)
+{
+	char packet[PACKET_BYTES];
+	int count = 0;
+
+	while (recv(receiver, packet, sizeof(packet), 0) > 0)
+		count++;
+	return count;
+}
+
+/* Only the last packets are polled for: polling would hide what the driver costs. */
+static void packets_round(void)
+{
+	static const char packet[PACKET_BYTES];
+	int received = 0;
+
+	for (int sent = 1; sent <= PACKETS; sent++) {
+		MUST(sendto(sender, packet, sizeof(packet), 0, destination, destination_size));
+		if (sent % BURST == 0)
+			received += receive_waiting();
+	}
+	for (int polls = 0; received < PACKETS; polls++) {
+		if (polls == 100000)
+			errx(1, "%d packets were lost", PACKETS - received);
+		received += receive_waiting();
+	}
+}
+
+static int64_t now_ns(void)
+{
+	struct timespec time;
+
+	MUST(clock_gettime(CLOCK_MONOTONIC_RAW, &time));
+	return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+static void print_best_time(void (*round)(void))
+{
+	int64_t best = INT64_MAX;
+
+	for (int i = 0; i < TIMED_ROUNDS; i++) {
+		int64_t start = now_ns();
+
+		round();
+		int64_t taken = now_ns() - start;
+
+		if (taken < best)
+			best = taken;
+	}
+	printf("%lld ", (long long)best);
+}
+
+static void print_samples(void (*round)(void))
+{
+	struct perf_event_attr clock = {
+		.size = sizeof(clock),
+		.type = PERF_TYPE_SOFTWARE,
+		.config = PERF_COUNT_SW_CPU_CLOCK,
+		.sample_period = SAMPLE_PERIOD_NS,
+		.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID,
+	};
+	int event = MUST(syscall(SYS_perf_event_open, &clock, -1, 0, -1, 0));
+	/* Writable, so that a full ring stops and never wraps. */
+	struct perf_event_mmap_page *ring =
+		mmap(NULL, PAGE_BYTES + RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, event, 0);
+	long all = 0, in_modules = 0, idle = 0;
+
+	if (ring == MAP_FAILED)
+		err(1, "mmap");
+	for (int i = 0; i < SAMPLED_ROUNDS; i++)
+		round();
+	MUST(ioctl(event, PERF_EVENT_IOC_DISABLE, 0));
+
+	for (uint64_t at = 0; at < ring->data_head;) {
+		const struct {
+			struct perf_event_header header;
+			uint64_t address;
+			uint32_t process;
+		} *record = (void *)((char *)ring + PAGE_BYTES + at);
+
+		if (record->header.type == PERF_RECORD_SAMPLE) {
+			all++;
+			in_modules += record->address >= MODULE_AREA;
+			idle += record->process == 0;
+		}
+		at += record->header.size;
+	}
+	printf("%ld %ld %ld\n", all, in_modules, idle);
+}
+
+int main(int count, char **words)
+{
+	void (*round)(void);
+
+	if (count == 3 && !strcmp(words[1], "files")) {
+		MUST(chdir(words[2]));
+		round = files_round;
+	} else if (count == 4 && !strcmp(words[1], "frames")) {
+		open_frame_sockets(words[2], words[3]);
+		round = packets_round;
+	} else if (count == 3 && !strcmp(words[1], "udp")) {
+		open_udp_sockets(words[2]);
+		round = packets_round;
+	} else {
+		errx(2, "usage: workload files FOLDER | frames CARD CARD | udp NAMESPACE");
+	}
+	print_best_time(round);
+	print_samples(round);
+	return 0;
+}

@@ -1,0 +1,40 @@
+//! Kernels, programs and modules that tests use, fetched or built on demand.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use guest::{Cache, Kernel, KernelSpec, Series};
+
+use crate::{OrFail, run_on_host};
+
+const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Debian's kernel of this series.
+pub fn stock_kernel(series: Series) -> Kernel {
+    let cache = Cache::open().or_fail().on_notice(|notice| eprintln!("{notice}"));
+    Kernel::open(&cache, &KernelSpec::Stock(series)).or_fail()
+}
+
+/// Builds `modules/NAME/` for the kernel, and returns the path of `NAME.ko`.
+pub fn test_module(kernel: &Kernel, name: &str) -> PathBuf {
+    let sources = Path::new(PACKAGE).join("modules").join(name);
+    kernel.build_modules(&sources).or_fail().join(format!("{name}.ko"))
+}
+
+/// Compiles `programs/NAME.c` into `folder`, for [`guest::Guest::program`].
+pub fn c_program(name: &str, folder: &Path) -> PathBuf {
+    let (source, program) = (format!("{PACKAGE}/programs/{name}.c"), folder.join(name));
+    let flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-o"];
+    run_on_host(Command::new("gcc").args(flags).arg(&program).arg(source));
+    program
+}
+
+/// The `elfsplit` command, up to date. Cargo gives its path only to its own package's tests.
+pub fn elfsplit_binary() -> &'static Path {
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        let build = escargot::CargoBuild::new().manifest_path(format!("{PACKAGE}/../Cargo.toml"));
+        build.bin("elfsplit").current_release().run().or_fail().path().to_owned()
+    });
+    &BINARY
+}

@@ -1,0 +1,15 @@
+//! What the whole-product tests share. Every helper panics with the cause when it cannot work.
+//!
+//! | folder | holds |
+//! |---|---|
+//! | `tests/`, `benches/` | the host's side of each test and benchmark |
+//! | `scripts/` | what they run in the guest |
+//! | `programs/`, `modules/` | C programs and kernel modules for the guest |
+
+mod fixtures;
+mod host;
+mod rewrite;
+
+pub use fixtures::{c_program, elfsplit_binary, stock_kernel, test_module};
+pub use host::{OrFail, run_on_host, scratch_folder, succeeded};
+pub use rewrite::{Rewrite, rewritten_modules};

@@ -1,0 +1,276 @@
+//! Real drivers do real work, and give stock's results however they were rewritten.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use guest::{Guest, Kernel, Outcome, Series};
+use product_tests::{
+    OrFail, Rewrite, rewritten_modules, run_on_host, scratch_folder, stock_kernel, succeeded,
+    test_module,
+};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+/// For each driver, a function that its work must reach, as `MODULE:FUNCTION`.
+const DRIVER_WITNESSES: &[&str] = &[
+    "e1000:e1000_clean",
+    "e1000:e1000_xmit_frame",
+    "e1000e:e1000e_poll",
+    "e1000e:e1000_xmit_frame",
+    "ext4:ext4_readahead",
+    "ext4:ext4_writepages",
+    "jbd2:jbd2_journal_commit_transaction",
+    "nvme:nvme_irq",
+    "nvme_core:nvme_setup_cmd",
+    "romfs:romfs_read_folio",
+    "tcrypt:do_test",
+    "test_static_keys:true_key_static_branch_likely",
+];
+
+/// The same for each of x86's crypto modules. All but the last of these functions are assembly.
+const CRYPTO_WITNESSES: &[&str] = &[
+    "aegis128_aesni:__load_partial",
+    "aesni_intel:aesni_cbc_enc",
+    "blowfish_x86_64:blowfish_enc_blk_4way",
+    "camellia_aesni_avx2:camellia_ecb_enc_32way",
+    "camellia_aesni_avx_x86_64:camellia_ecb_enc_16way",
+    "camellia_x86_64:__camellia_enc_blk",
+    "cast5_avx_x86_64:cast5_ecb_enc_16way",
+    "cast6_avx_x86_64:cast6_ecb_enc_8way",
+    "chacha_x86_64:chacha_8block_xor_avx2",
+    "crc32_pclmul:crc32_pclmul_le_16",
+    "crc32c_intel:crc_pcl",
+    "crct10dif_pclmul:crc_t10dif_pcl",
+    "des3_ede_x86_64:des3_ede_x86_64_crypt_blk_3way",
+    "ghash_clmulni_intel:clmul_ghash_update",
+    "nhpoly1305_avx2:nh_avx2",
+    "nhpoly1305_sse2:nh_sse2",
+    "poly1305_x86_64:poly1305_blocks_avx2",
+    "serpent_avx2:serpent_ecb_enc_16way",
+    "serpent_avx_x86_64:serpent_ecb_enc_8way_avx",
+    "serpent_sse2_x86_64:__serpent_enc_blk_8way",
+    "sha1_ssse3:sha1_transform_avx2",
+    "sha256_ssse3:sha256_transform_rorx",
+    "sha512_ssse3:sha512_transform_rorx",
+    "twofish_avx_x86_64:twofish_ecb_enc_8way",
+    "twofish_x86_64:twofish_enc_blk",
+    "twofish_x86_64_3way:__twofish_enc_blk_3way",
+    "curve25519_x86_64:curve25519_compute_shared_secret",
+];
+
+const BPF_WITNESS: &str = "test_bpf:bpf_fill_maxinsns1";
+
+/// tcrypt's tests of the algorithms above.
+const TCRYPT_MODES: &str = "2 4 6 7 8 9 10 11 12 14 15 18 32 33 35 46 47 151";
+
+/// What those tests ask for besides, in the kernels that have it as a module.
+const TCRYPT_HELPERS: &[&str] =
+    &["ctr", "cbc", "cfb", "ecb", "ofb", "lrw", "xts", "gcm", "des_generic"];
+
+/// A script, and the functions that it must reach.
+struct Work {
+    script: String,
+    witnesses: Vec<&'static str>,
+}
+
+impl Work {
+    /// Every module is loaded, used and unloaded twice. tcrypt is slow, and runs only once.
+    fn every_driver() -> Work {
+        let crypto = CRYPTO_WITNESSES.iter().map(|witness| module_of(witness)).collect::<Vec<_>>();
+        let round = |tcrypt_modes| {
+            format!(
+                "filesystems; network e1000; network e1000e; static_keys\n\
+                 crypto '{tcrypt_modes}' {}; unload_all\n",
+                crypto.join(" ")
+            )
+        };
+        // The rest of test_bpf's main suite is exhaustive, and takes over a minute per guest.
+        let bpf = "bpf test_range=0,850 test_suite=test_tail_calls test_suite=test_skb_segment\n";
+        let witnesses = [DRIVER_WITNESSES, CRYPTO_WITNESSES, &[BPF_WITNESS]].concat();
+        Work { script: round(TCRYPT_MODES) + &round("") + bpf, witnesses }
+    }
+
+    fn all_of_test_bpf() -> Work {
+        Work { script: "bpf test_suite=test_bpf\n".into(), witnesses: vec![BPF_WITNESS] }
+    }
+}
+
+fn module_of(witness: &str) -> &str {
+    witness.split(':').next().unwrap()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Variant {
+    Stock,
+    Relifted,
+    Unbound,
+    Hardened,
+}
+
+impl Variant {
+    fn rewrite(self) -> Rewrite {
+        match self {
+            Variant::Stock => Rewrite::Stock,
+            Variant::Relifted => Rewrite::Relift,
+            Variant::Unbound | Variant::Hardened => Rewrite::Split,
+        }
+    }
+}
+
+/// Seeded files of many sizes: as an ext4 image, as a romfs image, and joined into one.
+struct Payload {
+    folder: TempDir,
+    checksum: String,
+}
+
+impl Payload {
+    fn new() -> Payload {
+        let folder = scratch_folder();
+        let files = folder.path().join("root/files");
+        fs::create_dir_all(&files).or_fail();
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut all = Vec::new();
+        for number in 0..100 {
+            let mut bytes = vec![0; random.usize(..=1 << (number % 20))];
+            random.fill(&mut bytes);
+            fs::write(files.join(format!("{number:03}")), &bytes).or_fail();
+            all.extend(bytes);
+        }
+        fs::write(folder.path().join("all"), &all).or_fail();
+        let payload = Payload { folder, checksum: format!("{:x}", Sha256::digest(all)) };
+        payload.run("mke2fs", "-q -t ext4 -b 4096 -d root ext4.img 64M");
+        payload.run("genromfs", "-d root/files -f romfs.img");
+        // romfs reads whole pages, also at the end of the disk.
+        payload.run("truncate", "-s %4096 romfs.img");
+        payload
+    }
+
+    fn run(&self, program: &str, arguments: &str) {
+        run_on_host(Command::new(program).args(arguments.split(' ')).current_dir(&self.folder));
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
+
+/// Does the work in one guest, and checks all that can be checked without another to compare to.
+fn run(kernel: &Kernel, work: &Work, variant: Variant, adjust: fn(Guest) -> Guest) -> Outcome {
+    eprintln!("{} {variant:?}", kernel.release());
+    let shipped = kernel.modules_by_name().or_fail();
+    let mut modules: Vec<&str> = work.witnesses.iter().map(|witness| module_of(witness)).collect();
+    modules.extend(TCRYPT_HELPERS.iter().filter(|name| shipped.contains_key(**name)));
+    let overlay = rewritten_modules(kernel, &modules, variant.rewrite());
+    let payload = Payload::new();
+
+    let mut guest = modules.into_iter().fold(adjust(Guest::new(kernel)), Guest::provide);
+    let mut script = include_str!("../scripts/real_work.sh").to_owned();
+    if variant == Variant::Hardened {
+        script += "echo 1 >/sys/kernel/split/hdn_all\n";
+    }
+    script += &work.script;
+    let is_split = variant.rewrite() == Rewrite::Split;
+    if is_split {
+        let copies: Vec<_> = work.witnesses.iter().map(|name| format!("{name}__hdn")).collect();
+        guest = guest.load("elfsplit").load_file(test_module(kernel, "hit_counter"));
+        guest = guest.parameter("hit_counter", &format!("functions={}", copies.join(",")));
+        script += "sed 's/^/hits /' /sys/kernel/debug/hit_counter >&2\n";
+    }
+    let outcome = succeeded(
+        equip(guest, overlay.path(), &payload)
+            .timeout(Duration::from_secs(900))
+            .run_script(&script),
+    );
+    eprintln!("took {:.0?}", outcome.elapsed);
+
+    check_results(&outcome, &payload);
+    payload.run("e2fsck", "-f -n ext4.img");
+    if is_split {
+        check_hits(&outcome, work, variant);
+    }
+    outcome
+}
+
+fn equip<'a>(guest: Guest<'a>, overlay: &Path, payload: &Payload) -> Guest<'a> {
+    guest
+        .cpus(2)
+        .overlay(overlay)
+        .nvme_disk(payload.path("ext4.img"))
+        .nvme_disk(payload.path("romfs.img"))
+        .copy(payload.path("all"), "/payload/all")
+        .nic_pair("e1000")
+        .nic_pair("e1000e")
+}
+
+/// Being the same as stock is not enough: both could have failed alike.
+fn check_results(outcome: &Outcome, payload: &Payload) {
+    assert!(outcome.stdout.contains("test_bpf: Summary"), "{}", outcome.stdout);
+    for line in outcome.stdout.lines() {
+        let is_good = match line.split(' ').next() {
+            Some("checksum") => line.ends_with(&payload.checksum),
+            Some("tcrypt") => line.ends_with("Resource temporarily unavailable"),
+            Some("selftest") => line.ends_with(" passed"),
+            Some("test_bpf:") => line.contains(" 0 FAILED") && !line.contains(" 0 PASSED"),
+            _ => true,
+        };
+        assert!(is_good, "{line}\n{}", outcome.stderr);
+    }
+}
+
+/// The hardened copy of every witness ran if all was bound, and that of none if nothing was.
+fn check_hits(outcome: &Outcome, work: &Work, variant: Variant) {
+    let rows: Vec<_> =
+        outcome.stderr.lines().filter_map(|line| line.strip_prefix("hits ")).collect();
+    assert_eq!(rows.len(), work.witnesses.len(), "{}", outcome.stderr);
+    let is_wrong = |row: &&str| {
+        let [_, placements, hits] = row.split(' ').collect::<Vec<_>>()[..] else { return true };
+        placements == "0" || (hits != "0") != (variant == Variant::Hardened)
+    };
+    let wrong: Vec<_> = rows.into_iter().filter(is_wrong).collect();
+    assert!(wrong.is_empty(), "{variant:?}: function, probes placed, calls: {wrong:#?}");
+}
+
+fn compare_with_stock(series: Series, work: &Work) {
+    let kernel = stock_kernel(series);
+    let stock = run(&kernel, work, Variant::Stock, |guest| guest);
+    for variant in [Variant::Relifted, Variant::Unbound, Variant::Hardened] {
+        let rewritten = run(&kernel, work, variant, |guest| guest);
+        similar_asserts::assert_eq!(stock: stock.stdout, rewritten: rewritten.stdout, "{variant:?}");
+    }
+}
+
+#[test]
+fn drivers_give_stock_results_on_6_1() {
+    compare_with_stock(Series::V6_1, &Work::every_driver());
+}
+
+#[test]
+fn drivers_give_stock_results_on_6_12() {
+    compare_with_stock(Series::V6_12, &Work::every_driver());
+}
+
+/// Here the kernel writes code into each function's padding, and points calls at it.
+#[test]
+fn hardened_drivers_work_under_call_depth_tracking() {
+    run(&stock_kernel(Series::V6_12), &Work::every_driver(), Variant::Hardened, |guest| {
+        guest
+            .cpu_model("Skylake-Client,vendor=GenuineIntel")
+            .kernel_args("retbleed=stuff spectre_v2=retpoline")
+            .expect_log("RETBleed: Mitigation: Stuffing")
+            .expect_log("Setting up call depth tracking")
+    });
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn all_of_test_bpf_gives_stock_results_on_6_1() {
+    compare_with_stock(Series::V6_1, &Work::all_of_test_bpf());
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn all_of_test_bpf_gives_stock_results_on_6_12() {
+    compare_with_stock(Series::V6_12, &Work::all_of_test_bpf());
+}

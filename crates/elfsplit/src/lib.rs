@@ -1,1 +1,70 @@
-//! elfsplit
+//! Rewrites compiled Linux kernel objects: bytes in, bytes and a report out.
+//!
+//! ```no_run
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let module = elfsplit::decompress(std::fs::read("e1000.ko.xz")?)?;
+//! let split = elfsplit::split(&module, &elfsplit::SplitOptions::default())?;
+//! println!("{} functions hardened", split.report.hardened);
+//! std::fs::write("e1000.ko", split.bytes)?;
+//! # Ok(()) }
+//! ```
+
+mod inspect;
+mod options;
+mod report;
+
+use elfmodel::container::strip_signature;
+use elfmodel::elf::Object;
+use x86rewrite::passes::split::{self as pass, Request};
+
+pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
+pub use elfmodel::{Error, Result};
+pub use inspect::{Extent, Function, Inspection, SplitForm, Table, inspect};
+pub use options::SplitOptions;
+pub use report::{LeftAlone, Report};
+pub use x86rewrite::passes::split::Hardenings;
+
+/// A rewritten object, uncompressed and unsigned.
+#[derive(Debug)]
+pub struct Rewritten {
+    /// The file.
+    pub bytes: Vec<u8>,
+    /// What was done to it.
+    pub report: Report,
+}
+
+/// Gives every function of an uncompressed module or object a hardened copy.
+pub fn split(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
+    let unsigned = strip_signature(bytes);
+    let input = unsigned.unwrap_or(bytes);
+    // With the contents mixed in, one seed gives each module a label of its own.
+    let seed = options.seed.map(|seed| seed ^ u64::from(crc32fast::hash(input)).rotate_left(32));
+    let mut random = seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+    let mut request = Request {
+        hardenings: options.hardenings,
+        exclude: &|names| options.exclusion(names),
+        next_label: &mut || random.u64(..),
+    };
+    let (object, outcome) = pass::split(input, &mut request)?;
+    let mut report =
+        Report::new(&object, unsigned.is_some()).with_split(outcome, options.hardenings);
+    report.unmatched = options.unmatched(&object);
+    Ok(Rewritten { bytes: object.write()?, report })
+}
+
+/// Lifts an uncompressed module or object and writes it again, with no pass between.
+///
+/// If a module works as shipped and not after this, the fault is in the model and not in a pass.
+pub fn relift(bytes: &[u8]) -> Result<Rewritten> {
+    let unsigned = strip_signature(bytes);
+    let object = Object::read(unsigned.unwrap_or(bytes))?;
+    pass::refuse_split(&object)?;
+    let object = x86rewrite::relift(object)?;
+    Ok(Rewritten { bytes: object.write()?, report: Report::new(&object, unsigned.is_some()) })
+}
+
+/// The kernel release that an uncompressed module was built for. An object has none.
+pub fn kernel_release(bytes: &[u8]) -> Result<Option<String>> {
+    let vermagic = elfmodel::modinfo::read(bytes)?.into_iter().find(|(key, _)| key == "vermagic");
+    Ok(vermagic.and_then(|(_, value)| value.split_whitespace().next().map(str::to_owned)))
+}

@@ -1,1 +1,19 @@
-//! x86rewrite
+//! Lifting, passes and layout for x86-64 kernel objects.
+
+mod asm;
+mod flags;
+mod layout;
+mod lift;
+pub mod passes;
+pub mod runtime;
+mod stack;
+
+use elfmodel::Result;
+use elfmodel::elf::Object;
+
+pub use lift::lift;
+
+/// Lifts an object and writes it again, with no pass between.
+pub fn relift(object: Object) -> Result<Object> {
+    layout::lay_out(lift(object)?).map_err(|stuck| stuck.error)
+}

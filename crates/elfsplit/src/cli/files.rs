@@ -1,0 +1,88 @@
+//! Finding, reading and writing module files.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use elfsplit::{Compression, MAX_OBJECT_SIZE};
+use walkdir::WalkDir;
+
+/// The compression that a file's name asks for.
+pub fn compression(path: &Path) -> Option<Compression> {
+    Compression::from_extension(path.extension()?.to_str()?)
+}
+
+/// A path without its compression suffix.
+pub fn plain_name(path: &Path) -> PathBuf {
+    if compression(path).is_some() { path.with_extension("") } else { path.to_owned() }
+}
+
+fn is_module_name(path: &Path) -> bool {
+    plain_name(path).extension().is_some_and(|extension| {
+        extension.eq_ignore_ascii_case("ko") || extension.eq_ignore_ascii_case("o")
+    })
+}
+
+/// The modules and objects below a folder, relative to it and in order, and what could not be read.
+///
+/// Links to folders are not followed: `/lib/modules/*/build` leads to a whole source tree.
+pub fn find_modules(folder: &Path) -> (Vec<PathBuf>, Vec<anyhow::Error>) {
+    let (mut modules, mut problems) = (Vec::new(), Vec::new());
+    for entry in WalkDir::new(folder).sort_by_file_name() {
+        match entry {
+            Ok(entry) if !entry.file_type().is_dir() && is_module_name(entry.path()) => {
+                modules.extend(entry.path().strip_prefix(folder).map(Path::to_owned));
+            }
+            Ok(_) => {}
+            Err(error) => problems.push(anyhow::anyhow!("{error}")),
+        }
+    }
+    if modules.is_empty() && problems.is_empty() {
+        problems.push(anyhow::anyhow!("{}: no .ko or .o file in this folder", folder.display()));
+    }
+    (modules, problems)
+}
+
+/// A module's uncompressed bytes. The error names the file.
+pub fn read_module(path: &Path) -> Result<Vec<u8>> {
+    let read = || -> Result<_> {
+        let file = File::open(path)?;
+        let size = file.metadata()?.len();
+        anyhow::ensure!(size <= MAX_OBJECT_SIZE, elfsplit::Error::TooLarge);
+        let mut bytes = Vec::with_capacity(size as usize + 1);
+        file.take(MAX_OBJECT_SIZE + 1).read_to_end(&mut bytes)?;
+        Ok(elfsplit::decompress(bytes)?)
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+/// Writes a module, compressed as its name asks.
+pub fn write_module(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_whole(path, |file| match compression(path) {
+        Some(compression) => compression.compress(bytes, file),
+        None => file.write_all(bytes),
+    })
+}
+
+/// Writes a file so that it is either whole or as it was before.
+pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    let write = || -> io::Result<()> {
+        // Renaming would replace a device such as /dev/null.
+        if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+            return fill(&mut File::create(path)?);
+        }
+        let folder =
+            path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new()
+            .prefix(".elfsplit-")
+            .permissions(Permissions::from_mode(0o644))
+            .tempfile_in(folder)?;
+        fill(file.as_file_mut())?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("{}: cannot write", path.display()))
+}

@@ -1,0 +1,274 @@
+//! What every rewriting command shares: inputs, outputs, notices and the report.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{BufWriter, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use elfsplit::{Report, Rewritten};
+use serde::Serialize;
+
+use super::{batch, complain, count, files};
+
+/// The options of every rewriting command.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("destination").required(true))]
+pub struct Args {
+    /// Modules or objects (.ko, .o; also .xz, .zst, .gz), or folders of them
+    #[arg(value_name = "IN", required = true)]
+    inputs: Vec<PathBuf>,
+    /// Write the one input here, compressed as this name asks
+    #[arg(short, long, value_name = "OUT", group = "destination")]
+    output: Option<PathBuf>,
+    /// Write each input under its own name here; a folder keeps its tree
+    #[arg(long, value_name = "DIR", group = "destination")]
+    out_dir: Option<PathBuf>,
+    /// Refuse modules that were not built for this kernel: an unpacked package or a build folder
+    #[arg(long, value_name = "ROOT")]
+    kernel: Option<PathBuf>,
+    /// Write as JSON what was rewritten, and each function left alone with its reason
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Threads [default: all cores]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+}
+
+struct Job {
+    input: PathBuf,
+    output: PathBuf,
+}
+
+/// What came of a command.
+pub struct Done {
+    /// One for each file that was written.
+    pub reports: Vec<Report>,
+    /// One for each file that was not, and for whatever else went wrong.
+    pub problems: Vec<anyhow::Error>,
+}
+
+impl Done {
+    /// Lists the problems, last of all output.
+    pub fn conclude(self) -> ExitCode {
+        self.problems.iter().for_each(complain);
+        if self.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+}
+
+/// `elfsplit relift`
+pub fn relift(args: Args) -> Result<ExitCode> {
+    let done = run(&args, elfsplit::relift)?;
+    if !done.reports.is_empty() {
+        writeln!(std::io::stdout(), "relifted {}", count(done.reports.len(), "file"))?;
+    }
+    Ok(done.conclude())
+}
+
+/// Applies `rewrite` to every input. One bad file does not stop the rest.
+pub fn run(
+    args: &Args,
+    rewrite: impl Fn(&[u8]) -> elfsplit::Result<Rewritten> + Sync,
+) -> Result<Done> {
+    let releases = args.kernel.as_deref().map(kernel_releases).transpose()?;
+    let (jobs, mut problems) = args.jobs();
+    let clashes = Clashes::new(&jobs);
+    if let Some(report) = &args.report {
+        clashes.check_report(report)?;
+    }
+    let results = batch::run(
+        &jobs,
+        args.jobs,
+        |job| &job.input,
+        |job| -> Result<Report> {
+            let name = || job.input.display().to_string();
+            clashes.check(job).with_context(name)?;
+            let bytes = files::read_module(&job.input)?;
+            if let Some(releases) = &releases {
+                let built_for = elfsplit::kernel_release(&bytes).with_context(name)?;
+                if let Some(other) = built_for.filter(|built_for| !releases.contains(built_for)) {
+                    return Err(anyhow!(
+                        "{}: built for the kernel {other}, not for {}",
+                        name(),
+                        releases.join(" or ")
+                    ));
+                }
+            }
+            let rewritten = rewrite(&bytes).with_context(name)?;
+            files::write_module(&job.output, &rewritten.bytes)?;
+            Ok(rewritten.report)
+        },
+    )?;
+
+    notice(
+        &jobs,
+        &results,
+        |report| report.signature_removed,
+        "signature removed, as it no longer fits; sign again where the kernel demands it",
+    );
+    notice(
+        &jobs,
+        &results,
+        |report| !report.dropped_sections.is_empty(),
+        "debug information dropped, as it describes the old addresses",
+    );
+    problems
+        .extend(args.report.as_deref().and_then(|path| write_report(path, &jobs, &results).err()));
+    let reports = results
+        .into_iter()
+        .filter_map(|result| result.map_err(|problem| problems.push(problem)).ok())
+        .collect();
+    Ok(Done { reports, problems })
+}
+
+impl Args {
+    fn jobs(&self) -> (Vec<Job>, Vec<anyhow::Error>) {
+        let Some(out_dir) = &self.out_dir else {
+            let ([input], Some(output), false) =
+                (&self.inputs[..], &self.output, self.inputs[0].is_dir())
+            else {
+                let message =
+                    "-o takes one input file; use --out-dir for several, or for a folder\n";
+                clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit();
+            };
+            return (vec![Job { input: input.clone(), output: output.clone() }], Vec::new());
+        };
+        let (mut jobs, mut problems) = (Vec::new(), Vec::new());
+        for input in &self.inputs {
+            if !input.is_dir() {
+                jobs.push(Job {
+                    input: input.clone(),
+                    output: out_dir.join(input.file_name().unwrap_or_default()),
+                });
+                continue;
+            }
+            // An output folder inside the input holds the results of an earlier run.
+            let inner = out_dir.canonicalize().ok().zip(input.canonicalize().ok());
+            let earlier = inner
+                .as_ref()
+                .filter(|(out, input)| out != input)
+                .and_then(|(out, input)| out.strip_prefix(input).ok());
+            let (found, unreadable) = files::find_modules(input);
+            let wanted = found
+                .iter()
+                .filter(|path| earlier.is_none_or(|earlier| !path.starts_with(earlier)));
+            jobs.extend(
+                wanted.map(|path| Job { input: input.join(path), output: out_dir.join(path) }),
+            );
+            problems.extend(unreadable);
+        }
+        (jobs, problems)
+    }
+}
+
+/// Guards against outputs that would destroy an input, or one another.
+struct Clashes<'a> {
+    inputs: HashSet<PathBuf>,
+    first_writers: HashMap<&'a Path, &'a Job>,
+}
+
+impl<'a> Clashes<'a> {
+    fn new(jobs: &'a [Job]) -> Self {
+        Self {
+            inputs: jobs.iter().filter_map(|job| job.input.canonicalize().ok()).collect(),
+            first_writers: jobs.iter().rev().map(|job| (job.output.as_path(), job)).collect(),
+        }
+    }
+
+    fn is_input(&self, path: &Path) -> bool {
+        path.exists() && path.canonicalize().is_ok_and(|path| self.inputs.contains(&path))
+    }
+
+    fn check(&self, job: &Job) -> Result<()> {
+        let first = self.first_writers[job.output.as_path()];
+        ensure!(
+            std::ptr::eq(first, job),
+            "{} is already the output of {}",
+            job.output.display(),
+            first.input.display()
+        );
+        ensure!(
+            !self.is_input(&job.output),
+            "the output {} would replace an input, which verify needs",
+            job.output.display()
+        );
+        Ok(())
+    }
+
+    fn check_report(&self, path: &Path) -> Result<()> {
+        ensure!(
+            !self.is_input(path) && !self.first_writers.contains_key(path),
+            "{}: the report would replace a module",
+            path.display()
+        );
+        Ok(())
+    }
+}
+
+/// The releases of the kernels in a build folder or an unpacked package.
+fn kernel_releases(root: &Path) -> Result<Vec<String>> {
+    let header =
+        std::fs::read_to_string(root.join("include/generated/utsrelease.h")).unwrap_or_default();
+    let folders = ["lib/modules", "usr/lib/modules"]
+        .into_iter()
+        .flat_map(|folder| root.join(folder).read_dir())
+        .flatten();
+    let packaged = folders.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut releases: Vec<_> =
+        header.split('"').nth(1).map(str::to_owned).into_iter().chain(packaged).collect();
+    releases.sort();
+    releases.dedup();
+    ensure!(
+        !releases.is_empty(),
+        "{}: no kernel here: expected lib/modules/RELEASE or include/generated/utsrelease.h",
+        root.display()
+    );
+    Ok(releases)
+}
+
+/// One line for all the files that a notice applies to.
+fn notice(jobs: &[Job], results: &[Result<Report>], applies: impl Fn(&Report) -> bool, text: &str) {
+    let affected: Vec<_> = jobs
+        .iter()
+        .zip(results)
+        .filter(|(_, result)| result.as_ref().is_ok_and(&applies))
+        .collect();
+    match affected[..] {
+        [] => {}
+        [(job, _)] => {
+            eprintln!("elfsplit: {}: {text}", super::printable(&job.input.to_string_lossy()))
+        }
+        _ => eprintln!("elfsplit: {} files: {text}", affected.len()),
+    }
+}
+
+fn write_report(path: &Path, jobs: &[Job], results: &[Result<Report>]) -> Result<()> {
+    #[derive(Serialize)]
+    struct File<'a> {
+        format: &'static str,
+        version: u32,
+        inputs: Vec<Input<'a>>,
+    }
+    #[derive(Serialize)]
+    struct Input<'a> {
+        input: String,
+        output: Option<String>,
+        error: Option<String>,
+        #[serde(flatten)]
+        report: Option<&'a Report>,
+    }
+    let inputs = jobs.iter().zip(results).map(|(job, result)| Input {
+        input: job.input.display().to_string(),
+        output: result.is_ok().then(|| job.output.display().to_string()),
+        error: result.as_ref().err().map(|error| format!("{error:#}")),
+        report: result.as_ref().ok(),
+    });
+    let report = File { format: "elfsplit-report", version: 1, inputs: inputs.collect() };
+    files::write_whole(path, |file| {
+        let mut file = BufWriter::new(file);
+        serde_json::to_writer_pretty(&mut file, &report)?;
+        writeln!(file)?;
+        file.flush()
+    })
+}

@@ -1,0 +1,42 @@
+//! `elfsplit run`
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, anyhow};
+
+const HARDEN: &str = "/sys/kernel/split/harden";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run on the hardened copy of every split module, for good
+    #[arg(long)]
+    hardened: bool,
+    /// The command and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Returns only if the command could not be started.
+pub fn run(args: Args) -> Result<ExitCode> {
+    if args.hardened {
+        bind_self()?;
+    }
+    let error = Command::new(&args.command[0]).args(&args.command[1..]).exec();
+    Err(error).with_context(|| format!("{}: cannot run", args.command[0].display()))
+}
+
+fn bind_self() -> Result<()> {
+    match std::fs::OpenOptions::new()
+        .write(true)
+        .open(HARDEN)
+        .and_then(|mut file| file.write_all(b"0"))
+    {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(anyhow!("{HARDEN} is missing; load elfsplit.ko first"))
+        }
+        result => result.context(HARDEN),
+    }
+}

@@ -1,0 +1,115 @@
+//! `elfsplit split`
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use elfsplit::{Hardenings, Report, SplitOptions};
+
+use super::{count, rewrite};
+
+/// Up to this many functions that could not be hardened are named on the terminal.
+const MAX_NAMED: usize = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Hardening {
+    /// Stop a function before it exhausts the stack
+    StackCheck,
+    /// Zero each stack frame
+    StackClear,
+    /// Allow indirect branches only to the entries of functions
+    Fptr,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    files: rewrite::Args,
+    /// The protections of the hardened copy
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "stack-check,stack-clear,fptr"
+    )]
+    harden: Vec<Hardening>,
+    /// Split only these functions; * and ? are wildcards
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Leave these functions alone; * and ? are wildcards
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    skip: Vec<String>,
+    /// The same input and seed give the same bytes [default: random labels]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let has = |hardening| args.harden.contains(&hardening);
+    let trimmed = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).collect();
+    let options = SplitOptions {
+        hardenings: Hardenings {
+            stack_check: has(Hardening::StackCheck),
+            stack_clear: has(Hardening::StackClear),
+            fptr: has(Hardening::Fptr),
+        },
+        seed: args.seed,
+        only: trimmed(&args.only),
+        skip: trimmed(&args.skip),
+    };
+    let mut done = rewrite::run(&args.files, |bytes| elfsplit::split(bytes, &options))?;
+    if !done.reports.is_empty() {
+        let is_nowhere =
+            |name: &&String| done.reports.iter().all(|report| report.unmatched.contains(name));
+        for name in options.skip.iter().filter(is_nowhere) {
+            eprintln!("elfsplit: --skip {name:?} names no function");
+        }
+        // A slip here leaves unprotected the very function that the user cares about.
+        done.problems.extend(
+            options
+                .only
+                .iter()
+                .filter(is_nowhere)
+                .map(|name| anyhow!("--only {name:?} names no function")),
+        );
+        summarize(&done.reports)?;
+    }
+    Ok(done.conclude())
+}
+
+fn summarize(reports: &[Report]) -> Result<()> {
+    let sum = |field: fn(&Report) -> usize| reports.iter().map(field).sum::<usize>();
+    let (functions, hardened) = (sum(|report| report.functions), sum(|report| report.hardened));
+    let growth = sum(|report| report.code_bytes_after).max(1) as f64
+        / sum(|report| report.code_bytes_before).max(1) as f64;
+    let mut out = std::io::stdout().lock();
+    writeln!(
+        out,
+        "split {}: {hardened} of {} hardened, {}, {growth:.2} times the code",
+        count(reports.len(), "file"),
+        count(functions, "function"),
+        count(sum(|report| report.gates), "gate"),
+    )?;
+    if functions - hardened > MAX_NAMED {
+        writeln!(
+            out,
+            "{} left alone; --report FILE gives each reason",
+            count(functions - hardened, "function")
+        )?;
+    } else {
+        for function in reports
+            .iter()
+            .flat_map(|report| &report.left_alone)
+            .filter(|function| !function.by_design)
+        {
+            writeln!(
+                out,
+                "{}",
+                super::printable(&format!("left alone: {}: {}", function.name, function.reason))
+            )?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,201 @@
+//! Describes an object, rewritten or not, from its symbols and tables.
+
+use std::collections::HashMap;
+
+use elfmodel::code::Kind;
+use elfmodel::code::extents::PADDING_PREFIX;
+use elfmodel::container::strip_signature;
+use elfmodel::elf::constants::STT_FUNC;
+use elfmodel::elf::{Object, Place, SectionId, Symbol};
+use elfmodel::tables::formats::JUMP_LABELS;
+use elfmodel::tables::raw::{self, RawTable};
+use elfmodel::{Result, modinfo};
+use serde::Serialize;
+use x86rewrite::passes::split::{Descriptor, HARDENED_SECTION, SUFFIX};
+
+use crate::report::{hardening_names, label_text};
+
+const RUNTIME_PREFIX: &str = "__elfsplit_";
+
+/// What an object holds.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The module's name; an object has none.
+    pub module: Option<String>,
+    /// The kernel and options that it was built for.
+    pub vermagic: Option<String>,
+    /// The modules that it needs.
+    pub depends: Vec<String>,
+    /// Whether a signature is appended.
+    pub signed: bool,
+    /// How it is split, if it is.
+    pub split: Option<SplitForm>,
+    /// Its functions and cold parts, by address.
+    pub functions: Vec<Function>,
+    /// Its kernel tables.
+    pub tables: Vec<Table>,
+}
+
+/// How an object is split.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct SplitForm {
+    /// The version of the split format.
+    pub version: u32,
+    /// The protections in the hardened copy.
+    pub hardenings: Vec<&'static str>,
+    /// The verification label, in hexadecimal.
+    pub label: String,
+    /// What it imports from the companion module.
+    pub imports: Vec<String>,
+}
+
+/// A function or a cold part.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Function {
+    /// Its name.
+    pub name: String,
+    /// Whether it is the cold part of another.
+    pub cold: bool,
+    /// Where its base copy is.
+    pub base: Extent,
+    /// Where its hardened copy is.
+    pub hardened: Option<Extent>,
+    /// Whether its base copy has a gate.
+    pub gate: bool,
+}
+
+/// A stretch of a section.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Extent {
+    /// The section's name.
+    pub section: String,
+    /// Where it starts.
+    pub offset: u64,
+    /// Its length in bytes.
+    pub size: u64,
+}
+
+/// A kernel table.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Table {
+    /// The section's name.
+    pub name: String,
+    /// The number of entries.
+    pub entries: usize,
+}
+
+/// Describes an uncompressed module or object.
+pub fn inspect(bytes: &[u8]) -> Result<Inspection> {
+    let unsigned = strip_signature(bytes);
+    let mut object = Object::read(unsigned.unwrap_or(bytes))?;
+    let raw_tables = raw::take_all(&mut object)?;
+    let mut info: HashMap<_, _> = modinfo::entries(&object).into_iter().collect();
+    let split = Descriptor::read(&object)?.map(|descriptor| {
+        let imports = object
+            .symbols
+            .iter()
+            .filter(|s| s.place == Place::Undefined && s.name.starts_with(RUNTIME_PREFIX));
+        SplitForm {
+            version: Descriptor::VERSION,
+            hardenings: hardening_names(descriptor.hardenings),
+            label: label_text(descriptor.label),
+            imports: imports.map(|symbol| symbol.name.to_string()).collect(),
+        }
+    });
+    let mut tables: Vec<_> = raw_tables
+        .iter()
+        .map(|table| Table { name: table.format.name.into(), entries: table.entries.len() })
+        .collect();
+    let orc = object.find_section(".orc_unwind_ip").map(|section| &object[section]);
+    tables.extend(
+        orc.map(|orc| Table { name: orc.name.to_string(), entries: orc.relocations.len() }),
+    );
+    Ok(Inspection {
+        module: info.remove("name"),
+        vermagic: info.remove("vermagic").map(|vermagic| vermagic.trim().to_owned()),
+        depends: info
+            .get("depends")
+            .iter()
+            .flat_map(|list| list.split(','))
+            .filter(|name| !name.is_empty())
+            .map(str::to_owned)
+            .collect(),
+        signed: unsigned.is_some(),
+        split,
+        functions: functions(&object, &gates(&object, &raw_tables)),
+        tables,
+    })
+}
+
+/// The places of the jump labels on the companion's key, in order.
+fn gates(object: &Object, tables: &[RawTable]) -> Vec<(SectionId, u64)> {
+    let entries =
+        tables.iter().filter(|table| *table.format == JUMP_LABELS).flat_map(|table| &table.entries);
+    let gates = entries.filter(|entry| {
+        entry.links[1].is_some_and(|(key, _)| object[key].name.starts_with(RUNTIME_PREFIX))
+    });
+    let mut places: Vec<_> = gates.map(|entry| (entry.site.0, entry.site.1 as u64)).collect();
+    places.sort_unstable();
+    places
+}
+
+fn functions(object: &Object, gates: &[(SectionId, u64)]) -> Vec<Function> {
+    let mut symbols: Vec<(SectionId, &Symbol)> = (object.symbols.iter())
+        .filter(|symbol| symbol.kind == STT_FUNC && !symbol.name.starts_with(PADDING_PREFIX))
+        .filter_map(|symbol| {
+            if let Place::Section(section) = symbol.place { Some((section, symbol)) } else { None }
+        })
+        .collect();
+    symbols.sort_by_key(|&(section, symbol)| (section, symbol.value));
+    let hardened_section = object.find_section(HARDENED_SECTION);
+    let (hardened, base): (Vec<_>, Vec<_>) =
+        symbols.into_iter().partition(|&(section, _)| Some(section) == hardened_section);
+    let extent = |section: SectionId, symbol: &Symbol| Extent {
+        section: object[section].name.to_string(),
+        offset: symbol.value,
+        size: symbol.size,
+    };
+
+    // Copies have the order of their originals, which tells apart static functions of one name.
+    let mut copies: HashMap<String, Vec<Extent>> = HashMap::new();
+    for &(section, symbol) in hardened.iter().rev() {
+        if let Some((stem, tail)) = symbol.name.rsplit_once(SUFFIX) {
+            copies.entry([stem, tail].concat()).or_default().push(extent(section, symbol));
+        }
+    }
+    let function = |(section, symbol): (SectionId, &Symbol)| {
+        let cold = Kind::of_function(&symbol.name) == Kind::Cold;
+        let next_gate = gates.get(gates.partition_point(|&gate| gate < (section, symbol.value)));
+        let is_copied = if cold {
+            !object[section].name.starts_with(".init")
+        } else {
+            has_alternate_address(object, section, symbol)
+        };
+        Function {
+            name: symbol.name.to_string(),
+            cold,
+            base: extent(section, symbol),
+            hardened: copies.get_mut(&*symbol.name).filter(|_| is_copied).and_then(Vec::pop),
+            gate: next_gate
+                .is_some_and(|&gate| gate < (section, symbol.value.saturating_add(symbol.size))),
+        }
+    };
+    base.into_iter().map(function).collect()
+}
+
+/// Whether a pointer into the hardened section stands before a function and its padding.
+fn has_alternate_address(object: &Object, section: SectionId, function: &Symbol) -> bool {
+    let relocations = &object[section].relocations;
+    let before =
+        relocations[..relocations.partition_point(|r| u64::from(r.offset) < function.value)].last();
+    before.is_some_and(|word| {
+        let between = object[section].data.get(word.offset as usize + 8..function.value as usize);
+        word.kind == elfmodel::elf::constants::R_X86_64_64
+            && between.is_some_and(|padding| padding.iter().all(|&byte| byte == 0x90))
+    })
+}

@@ -1,0 +1,63 @@
+//! The `elfsplit` command.
+
+mod cli;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Each module takes and frees megabytes, which the C library would hand back to the kernel each time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Rewrites compiled Linux kernel modules, with no source and no patched compiler.
+#[derive(Parser)]
+#[command(
+    name = "elfsplit",
+    version,
+    after_help = "Exit status: 0 done; 1 an input was refused or a check failed; 2 wrong usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Give every function a hardened copy
+    Split(cli::split::Args),
+    /// Check rewritten files against their originals, without trusting the rewriter
+    Verify(cli::verify::Args),
+    /// Show a module's functions, copies, label and tables
+    Inspect(cli::inspect::Args),
+    /// Boot a stock kernel in QEMU, load modules, and run a command or a shell
+    Try(cli::try_modules::Args),
+    /// Run a command and its children on the hardened copy
+    Run(cli::run::Args),
+    /// Fetch a stock kernel without installing it, and print where it is
+    Kernel(cli::kernel::Args),
+    /// Lift modules and write them again unchanged, to tell a fault of the model from one of a pass
+    Relift(cli::rewrite::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Split(args) => cli::split::run(args),
+        Command::Verify(args) => cli::verify::run(args),
+        Command::Inspect(args) => cli::inspect::run(args),
+        Command::Try(args) => cli::try_modules::run(args),
+        Command::Run(args) => cli::run::run(args),
+        Command::Kernel(args) => cli::kernel::run(args),
+        Command::Relift(args) => cli::rewrite::relift(args),
+    };
+    result.unwrap_or_else(|error| {
+        // A reader such as `head` that has seen enough is no failure to report.
+        let is_closed_pipe = error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|e| e.kind() == std::io::ErrorKind::BrokenPipe);
+        if !is_closed_pipe {
+            cli::complain(&error);
+        }
+        ExitCode::FAILURE
+    })
+}

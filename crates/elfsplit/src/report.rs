@@ -1,0 +1,109 @@
+//! The account of one rewrite, as `--report` writes it.
+
+use elfmodel::elf::Object;
+use serde::Serialize;
+use x86rewrite::passes::split::{Hardenings, Outcome};
+
+/// What was done to one object. After [`relift`](crate::relift) the counts are zero.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The protections in the hardened copy, by their names in `--harden`.
+    pub hardenings: Vec<&'static str>,
+    /// The verification label, in hexadecimal.
+    pub label: Option<String>,
+    /// The functions outside init, exit and noinstr code. Trampolines, aliases and cold parts do not count.
+    pub functions: usize,
+    /// Those of them that have a hardened copy.
+    pub hardened: usize,
+    /// Those of them that have a gate.
+    pub gates: usize,
+    /// The places that check for stack exhaustion.
+    pub stack_checks: usize,
+    /// The places that clear a stack frame.
+    pub stack_clears: usize,
+    /// The indirect branches that are checked.
+    pub pointer_checks: usize,
+    /// The bytes of code in the input.
+    pub code_bytes_before: usize,
+    /// The bytes of code in the output.
+    pub code_bytes_after: usize,
+    /// Whether the input had a signature, which the output no longer fits.
+    pub signature_removed: bool,
+    /// The sections that were dropped because they describe the old addresses.
+    pub dropped_sections: Vec<String>,
+    /// The names in `only` and `skip` that no function has.
+    pub unmatched: Vec<String>,
+    /// Every function without a hardened copy.
+    pub left_alone: Vec<LeftAlone>,
+}
+
+/// A function without a hardened copy.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LeftAlone {
+    /// Its name; for code without one, its section and offset.
+    pub name: String,
+    /// Its other names, and those of its cold parts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
+    /// Its section.
+    pub section: String,
+    /// A word for the reason, for programs. `docs/split.md` lists them.
+    pub kind: &'static str,
+    /// The reason, for people.
+    pub reason: String,
+    /// Whether code of its kind is never hardened, and so not among [`Report::functions`].
+    pub by_design: bool,
+}
+
+impl Report {
+    pub(crate) fn new(object: &Object, signature_removed: bool) -> Self {
+        let dropped_sections = object.dropped.iter().map(|&name| name.to_owned()).collect();
+        Self { signature_removed, dropped_sections, ..Self::default() }
+    }
+
+    pub(crate) fn with_split(self, outcome: Outcome, hardenings: Hardenings) -> Self {
+        let left_alone: Vec<_> = outcome
+            .left_alone
+            .into_iter()
+            .map(|function| LeftAlone {
+                name: function.name,
+                aliases: function.aliases,
+                section: function.section,
+                kind: function.reason.key(),
+                reason: function.reason.to_string(),
+                by_design: function.reason.is_by_design(),
+            })
+            .collect();
+        Self {
+            hardenings: hardening_names(hardenings),
+            label: Some(label_text(outcome.label)),
+            functions: outcome.counts.hardened
+                + left_alone.iter().filter(|function| !function.by_design).count(),
+            hardened: outcome.counts.hardened,
+            gates: outcome.counts.gates,
+            stack_checks: outcome.counts.stack_checks,
+            stack_clears: outcome.counts.stack_clears,
+            pointer_checks: outcome.counts.pointer_checks,
+            code_bytes_before: outcome.code_before,
+            code_bytes_after: outcome.code_after,
+            left_alone,
+            ..self
+        }
+    }
+}
+
+pub(crate) fn hardening_names(hardenings: Hardenings) -> Vec<&'static str> {
+    let all = [
+        ("stack-check", hardenings.stack_check),
+        ("stack-clear", hardenings.stack_clear),
+        ("fptr", hardenings.fptr),
+    ];
+    all.into_iter().filter_map(|(name, is_on)| is_on.then_some(name)).collect()
+}
+
+/// Text, since many JSON readers round integers above 2^53.
+pub(crate) fn label_text(label: u64) -> String {
+    format!("{label:#018x}")
+}

@@ -1,0 +1,99 @@
+//! Whether the status flags matter at a place, so that inserted code must keep them.
+
+use std::collections::HashSet;
+
+use elfmodel::code::{Flow, Insn, Kind, PieceId, Program, Traits};
+use iced_x86::{Instruction, Mnemonic, OpKind, RflagsBits};
+
+use crate::lift::decode_one;
+
+const STATUS: u32 = RflagsBits::OF
+    | RflagsBits::SF
+    | RflagsBits::ZF
+    | RflagsBits::AF
+    | RflagsBits::CF
+    | RflagsBits::PF;
+
+/// How many instructions to follow before taking the flags to be live.
+const PATIENCE: usize = 512;
+
+/// Whether a function is compiled code, which passes no flags in or out: tracing would destroy them.
+pub(crate) fn is_traced(program: &Program, piece: PieceId) -> bool {
+    program[program.owner(piece)].body.iter().take(2).any(|insn| insn.is(Traits::TRACE))
+}
+
+/// Whether the flags before the instruction at `index` may be read, here or by an unusual caller.
+pub(crate) fn are_live(program: &Program, piece: PieceId, index: usize) -> bool {
+    search(program, (piece, index), !is_traced(program, piece))
+}
+
+/// Whether code after the call at `index` reads the flags that the callee leaves.
+pub(crate) fn are_read_after_call(program: &Program, piece: PieceId, index: usize) -> bool {
+    search(program, (piece, index + 1), false)
+}
+
+fn search(program: &Program, (piece, index): (PieceId, usize), live_on_leaving: bool) -> bool {
+    let mut pending = vec![(piece, index, STATUS)];
+    let mut seen = HashSet::new();
+    let mut steps = 0;
+    while let Some((piece, index, mut unwritten)) = pending.pop() {
+        for insn in &program[piece].body[index..] {
+            steps += 1;
+            if steps > PATIENCE {
+                return true;
+            }
+            if !matches!(insn.flow, Flow::Nop | Flow::End) {
+                let decoded = decode_one(program.bytes(insn));
+                if decoded.rflags_read() & unwritten != 0 {
+                    return true;
+                }
+                // The kernel may patch in code that writes less.
+                if !insn.is(Traits::FIXED) {
+                    unwritten &= !always_written(&decoded);
+                }
+            }
+            if unwritten == 0 || insn.flow == Flow::End || calls_compiled_code(program, insn) {
+                break;
+            }
+            if live_on_leaving && matches!(insn.flow, Flow::Return | Flow::IndirectJump) {
+                return true;
+            }
+            let edges = program.operands(insn).iter().filter(|operand| operand.role.is_edge());
+            for label in edges.filter_map(|edge| edge.target.label()) {
+                let (piece, index) = program.locate(label);
+                if seen.insert((label, unwritten)) {
+                    pending.push((piece, index.unwrap_or(0), unwritten));
+                }
+            }
+            if insn.ends_flow() {
+                break;
+            }
+        }
+    }
+    false
+}
+
+fn calls_compiled_code(program: &Program, insn: &Insn) -> bool {
+    match insn.flow {
+        Flow::IndirectCall => !insn.is(Traits::FIXED),
+        Flow::Call => {
+            program.branch_target(insn).and_then(|target| target.label()).is_none_or(|label| {
+                let callee = program.piece_of(label);
+                program[callee].kind == Kind::Function && is_traced(program, callee)
+            })
+        }
+        _ => false,
+    }
+}
+
+fn always_written(decoded: &Instruction) -> u32 {
+    use Mnemonic::*;
+    let is_shift =
+        matches!(decoded.mnemonic(), Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd);
+    let counts_in_register =
+        is_shift && decoded.op_kind(decoded.op_count() - 1) == OpKind::Register;
+    let repeats = decoded.is_string_instruction()
+        && (decoded.has_repe_prefix() || decoded.has_repne_prefix());
+    // A count of zero leaves the flags as they were.
+    if counts_in_register || repeats { 0 } else { decoded.rflags_modified() }
+}

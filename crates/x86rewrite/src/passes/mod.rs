@@ -1,0 +1,42 @@
+//! Passes over a lifted program.
+
+mod fptr;
+pub mod split;
+mod stack_check;
+mod stack_clear;
+
+use elfmodel::Result;
+use elfmodel::code::{Insn, Patches, Piece, Program, Traits};
+use elfmodel::elf::SymbolId;
+
+use crate::runtime::{Import, Runtime};
+use split::Counts;
+
+/// What the passes that insert code share.
+struct Context<'a> {
+    program: Program<'a>,
+    runtime: Runtime,
+    counts: Counts,
+}
+
+impl Context<'_> {
+    fn import(&mut self, import: Import) -> Result<SymbolId> {
+        self.runtime.import(&mut self.program.object, import)
+    }
+}
+
+/// The index of a function's first instruction after `endbr64` and `call __fentry__`.
+///
+/// Indirect branch tracking, ftrace and kprobes all expect those two at the very entry.
+fn after_preamble(function: &Piece) -> usize {
+    let index = usize::from(function.body[0].is(Traits::LANDING));
+    index + usize::from(function.body[index].is(Traits::TRACE))
+}
+
+/// Inserts code that runs once for each call of a function, right after its preamble.
+fn insert_at_entry(patches: &mut Patches, index: usize, code: Vec<Insn>) {
+    match index.checked_sub(1) {
+        Some(last) => patches.after(last, code),
+        None => patches.before(0, code),
+    }
+}

@@ -1,0 +1,231 @@
+//! Gives each function a hardened copy. `docs/split-format.md` describes the result.
+
+mod descriptor;
+mod gate;
+pub(super) mod jump_tables;
+mod outcome;
+mod plan;
+
+use std::collections::HashSet;
+
+use elfmodel::code::{Copies, Flow, Kind, Patches, Piece, PieceId, Placement, Program};
+use elfmodel::elf::constants::SHF_EXECINSTR;
+use elfmodel::elf::{Object, SectionId};
+use elfmodel::tables::orc::UnwindId;
+use elfmodel::{Error, Result, build_id};
+
+pub use descriptor::Descriptor;
+pub use outcome::{Counts, LeftAlone, Outcome, Reason};
+
+use super::{Context, fptr, stack_check, stack_clear};
+use crate::asm::Asm;
+use crate::layout::lay_out;
+use crate::{lift, stack};
+use plan::Plan;
+
+/// What the name of a hardened copy adds to its function's.
+pub const SUFFIX: &str = "__hdn";
+/// The section of the hardened copies.
+pub const HARDENED_SECTION: &str = ".text.hdn";
+
+/// How often to start again without a function whose branch is stuck, or with another label.
+const MAX_ATTEMPTS: usize = 32;
+
+/// Which protections the hardened copy gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hardenings {
+    /// Stop a function before it exhausts the stack.
+    pub stack_check: bool,
+    /// Zero each stack frame.
+    pub stack_clear: bool,
+    /// Allow indirect branches only to the entries of functions.
+    pub fptr: bool,
+}
+
+impl Default for Hardenings {
+    /// All of them.
+    fn default() -> Self {
+        Self { stack_check: true, stack_clear: true, fptr: true }
+    }
+}
+
+/// What to split, and how.
+pub struct Request<'r> {
+    /// The protections.
+    pub hardenings: Hardenings,
+    /// Given a function's name and aliases, the reason why the user leaves it out, if they do.
+    pub exclude: &'r dyn Fn(&[&str]) -> Option<Reason>,
+    /// Gives a fresh candidate for the verification label on each call.
+    pub next_label: &'r mut dyn FnMut() -> u64,
+}
+
+/// Splits an uncompressed object.
+pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, Outcome)> {
+    let mut stuck_functions = HashSet::new();
+    let mut failure = None;
+    for _ in 0..MAX_ATTEMPTS {
+        let object = Object::read(bytes)?;
+        refuse_split(&object)?;
+        let code_before = code_size(&object);
+        let program = lift(object)?;
+        let plan = Plan::new(&program, request, &stuck_functions);
+        let left_alone = plan.left_alone(&program);
+        let descriptor =
+            Descriptor { hardenings: request.hardenings, label: (request.next_label)() };
+
+        let mut context =
+            Context { program, runtime: Default::default(), counts: Counts::default() };
+        let copies = rewrite(&mut context, &plan, descriptor)?;
+        let Context { program, counts, .. } = context;
+        match lay_out(program) {
+            Ok(mut object) if occurrences(&object, descriptor.label) == counts.hardened => {
+                build_id::mix(&mut object, descriptor.label);
+                let code_after = code_size(&object);
+                return Ok((
+                    object,
+                    Outcome {
+                        label: descriptor.label,
+                        counts,
+                        code_before,
+                        code_after,
+                        left_alone,
+                    },
+                ));
+            }
+            Ok(_) => {
+                failure =
+                    Some(Error::Unsupported("every label that was tried occurs in the code".into()))
+            }
+            Err(stuck) => {
+                let is_culprit = |&id: &PieceId| {
+                    id == stuck.function || copies.piece(id) == Some(stuck.function)
+                };
+                let Some(function) = plan.pieces.iter().copied().find(is_culprit) else {
+                    return Err(stuck.error);
+                };
+                stuck_functions.insert(function);
+                failure = Some(stuck.error);
+            }
+        }
+    }
+    Err(failure.expect("every attempt failed"))
+}
+
+/// Refuses an object that is the output of [`split`].
+pub fn refuse_split(object: &Object) -> Result<()> {
+    match object.find_section(descriptor::SECTION).or(object.find_section(HARDENED_SECTION)) {
+        Some(_) => Err(Error::AlreadySplit),
+        None => Ok(()),
+    }
+}
+
+fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result<Copies> {
+    let program = &mut context.program;
+    let section = program.object.add_section(HARDENED_SECTION, SHF_EXECINSTR, 1);
+    let start = add_boundary(program, section);
+    let destination = |id: PieceId| {
+        if program[id].kind == Kind::Fragment { program[id].section } else { section }
+    };
+    let mut destinations: Vec<_> = plan.pieces.iter().map(|&id| (id, destination(id))).collect();
+    destinations.sort_by_key(|&(id, _)| program[id].kind == Kind::Cold);
+    let copies = program.copy_pieces(&destinations, SUFFIX);
+    let end = add_boundary(program, section);
+    descriptor.add_to(program, start, end);
+    plan.jump_tables.copy(program, &copies);
+
+    // Patches wait until all are made, since looking ahead for live flags crosses functions.
+    let mut patches = Vec::with_capacity(plan.pieces.len() * 2);
+    for &(original, _) in &destinations {
+        let copy = copies.piece(original).expect("just copied");
+        patches.push(harden(context, plan, original, copy, descriptor.hardenings)?);
+        if context.program[original].kind == Kind::Function {
+            add_prologues(&mut context.program, original, copy, descriptor.label);
+            context.counts.hardened += 1;
+            if plan.has_gate(original) {
+                patches.push(gate::insert(context, original, copy)?);
+            }
+        }
+    }
+    patches.into_iter().for_each(|patches| patches.apply(&mut context.program));
+    // A module without a single gate still names the companion, as every split module does.
+    context.import(crate::runtime::Import::Bound)?;
+    Ok(copies)
+}
+
+/// An empty piece at the end of a section so far, for its label.
+fn add_boundary(program: &mut Program, section: SectionId) -> elfmodel::code::Label {
+    let piece = program.add_piece(Piece::new(Kind::Data, section, 0, Placement::Aligned(1)));
+    let mark = program.new_insn(piece, Flow::End, &[], &[]);
+    program[piece].body.push(mark);
+    mark.label
+}
+
+fn harden(
+    context: &mut Context,
+    plan: &Plan,
+    original: PieceId,
+    copy: PieceId,
+    hardenings: Hardenings,
+) -> Result<Patches> {
+    let mut patches = Patches::new(copy);
+    let mut stubs = stack_check::Stubs::default();
+    let changes = stack::changes(&context.program, copy);
+    if hardenings.stack_check {
+        stack_check::insert(context, &mut patches, &changes, &mut stubs)?;
+    }
+    if hardenings.stack_check || hardenings.stack_clear {
+        stack_clear::walk_to_moves(
+            context,
+            &mut patches,
+            &changes,
+            hardenings.stack_check.then_some(&mut stubs),
+        );
+    }
+    if hardenings.stack_clear {
+        stack_clear::insert(context, &mut patches, &changes)?;
+    }
+    if hardenings.fptr {
+        let sites = fptr::sites(&context.program, original, &plan.jump_tables);
+        fptr::insert(context, &mut patches, &sites)?;
+    }
+    stubs.append(context, &mut patches)?;
+    Ok(patches)
+}
+
+/// Puts the alternate address before both copies, and the label before the hardened one.
+fn add_prologues(program: &mut Program, base: PieceId, hardened: PieceId, label: u64) {
+    let entry = program[hardened].entry();
+    for piece in [base, hardened] {
+        let mut asm = Asm::new(program, piece, UnwindId::INHERITED);
+        if piece == hardened {
+            asm.word(label);
+        }
+        asm.address(entry);
+        let words = asm.finish();
+        program[piece].lead.splice(..0, words);
+    }
+    if let Piece { placement: Placement::Aligned(align), section, .. } = program[hardened] {
+        let section = &mut program.object[section];
+        section.align = section.align.max(align.into());
+    }
+}
+
+fn code_size(object: &Object) -> usize {
+    object
+        .sections
+        .iter()
+        .filter(|section| section.is_code())
+        .map(|section| section.data.len())
+        .sum()
+}
+
+fn occurrences(object: &Object, label: u64) -> usize {
+    let bytes = label.to_le_bytes();
+    let finder = memchr::memmem::Finder::new(&bytes);
+    object
+        .sections
+        .iter()
+        .filter(|section| section.is_code())
+        .map(|section| finder.find_iter(&section.data).count())
+        .sum()
+}

@@ -1,0 +1,148 @@
+//! Stack exhaustion checks: read below the stack pointer before the stack grows.
+//!
+//! ```text
+//! f:  call __fentry__          f__hdn:  call __fentry__
+//!                                       test %eax, -(8+64+3072)(%rsp)    # on a fault: 1f
+//!     push %rbx                         push %rbx
+//!     sub $64, %rsp                     sub $64, %rsp
+//!     ...                               ...
+//!                              1:       call __elfsplit_stack_exhausted
+//! ```
+//!
+//! Task, interrupt and exception stacks all end in a guard page, so one read is exact on each of
+//! them, wherever they lie. It faults while the margin is still free for handling the fault.
+
+use elfmodel::Result;
+use elfmodel::code::{Flow, Kind, Label, Patches, Program, Traits};
+use elfmodel::tables::orc::UnwindId;
+
+use super::{Context, after_preamble, insert_at_entry};
+use crate::asm::{Asm, RAX, on_stack};
+use crate::flags;
+use crate::runtime::Import;
+use crate::stack::Change;
+
+/// What must stay free below a frame: for pushes, for the kernel functions that hardened code
+/// calls, for an interrupt's entry, and for stopping a violation. `kmod/elfsplit.h` has it too.
+const MARGIN: u32 = 3072;
+/// The size of a guard page, which no two reads may step over.
+const PAGE: u32 = 4096;
+
+/// The stubs of one piece, one for each unwind state in which a probe can fault.
+#[derive(Default)]
+pub(super) struct Stubs(Vec<(UnwindId, Label)>);
+
+pub(super) fn insert(
+    context: &mut Context,
+    patches: &mut Patches,
+    changes: &[(usize, Change)],
+    stubs: &mut Stubs,
+) -> Result<()> {
+    let piece = patches.piece;
+    let mut prologue_end = 0;
+    if context.program[piece].kind == Kind::Function {
+        let start = after_preamble(&context.program[piece]);
+        let size;
+        (prologue_end, size) = prologue(&context.program, patches, start, changes);
+        let is_traced = flags::is_traced(&context.program, piece);
+        let keep_flags = !is_traced && flags::are_live(&context.program, piece, start);
+        let mut asm = Asm::at(&mut context.program, piece, start);
+        stubs.check(&mut asm, size, keep_flags);
+        insert_at_entry(patches, start, asm.finish());
+        context.counts.stack_checks += 1;
+    }
+    for &(index, change) in changes.iter().filter(|&&(index, _)| index >= prologue_end) {
+        let code = match change {
+            Change::Fixed(size) | Change::Align(size) => {
+                let keep_flags = flags::are_live(&context.program, piece, index);
+                let mut asm = Asm::at(&mut context.program, piece, index);
+                stubs.check(&mut asm, size, keep_flags);
+                asm.finish()
+            }
+            Change::Variable(register) => {
+                let check = context.import(Import::StackCheck)?;
+                let mut asm = Asm::at(&mut context.program, piece, index);
+                asm.call_with(check, register);
+                asm.finish()
+            }
+            // Clearing grows the stack a word at a time for `MoveTo`, and probes as it goes.
+            Change::MoveTo(_) | Change::Release | Change::Unknown => continue,
+        };
+        patches.before(index, code);
+        context.counts.stack_checks += 1;
+    }
+    Ok(())
+}
+
+/// Where the straight run of instructions from `start` ends, and how much stack it takes.
+fn prologue(
+    program: &Program,
+    patches: &Patches,
+    start: usize,
+    changes: &[(usize, Change)],
+) -> (usize, u32) {
+    let mut changes = changes.iter().map(|&(_, change)| change);
+    let mut size = 0u32;
+    for (index, insn) in program[patches.piece].body.iter().enumerate().skip(start) {
+        let is_straight = matches!(insn.flow, Flow::Next | Flow::Nop)
+            && !insn.is(Traits::FIXED)
+            && (index == 0 || !insn.is(Traits::TARGET))
+            && !program.operands(insn).iter().any(|operand| operand.role.is_edge());
+        let change = if insn.is(Traits::SETS_STACK) { changes.next() } else { None };
+        size += match change {
+            _ if !is_straight || size > u32::MAX / 4 => return (index, size),
+            Some(Change::Fixed(bytes) | Change::Align(bytes)) => bytes,
+            Some(_) => return (index, size),
+            None if insn.is(Traits::PUSHES) => 8,
+            None => 0,
+        };
+    }
+    unreachable!("the end mark is not straight")
+}
+
+impl Stubs {
+    /// Emits the probes that prove `size` bytes and the margin to be free.
+    pub(super) fn check(&mut self, asm: &mut Asm, size: u32, keep_flags: bool) {
+        let stub = match self.0.iter().find(|(unwind, _)| *unwind == asm.unwind()) {
+            Some(&(_, stub)) => stub,
+            None => {
+                let stub = asm.new_label();
+                self.0.push((asm.unwind(), stub));
+                stub
+            }
+        };
+        let deepest = size + MARGIN;
+        for depth in (PAGE..deepest).step_by(PAGE as usize).chain([deepest]) {
+            let offset = -(depth as i32);
+            if keep_flags {
+                // push OFFSET(%rsp)
+                asm.moving_stack(&on_stack(&[0xff], 6, offset, &[]), 8);
+                asm.on_fault(stub);
+                asm.drop_word();
+            } else {
+                // test %eax, OFFSET(%rsp)
+                asm.plain(&on_stack(&[0x85], RAX, offset, &[]));
+                asm.on_fault(stub);
+            }
+        }
+    }
+
+    /// Puts the stubs at the end of the piece.
+    pub(super) fn append(self, context: &mut Context, patches: &mut Patches) -> Result<()> {
+        let last = self.0.len().wrapping_sub(1);
+        for (number, (unwind, stub)) in self.0.into_iter().enumerate() {
+            let exhausted = context.import(Import::StackExhausted)?;
+            let mut asm = Asm::new(&mut context.program, patches.piece, unwind);
+            if number == 0 {
+                asm.fence_off_end();
+            }
+            asm.bind(stub);
+            asm.call(exhausted);
+            if number == last {
+                asm.halt();
+            }
+            patches.append(asm.finish());
+        }
+        Ok(())
+    }
+}

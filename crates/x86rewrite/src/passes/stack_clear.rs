@@ -1,0 +1,106 @@
+//! Stack clearing: zero each frame as soon as it is taken.
+//!
+//! ```text
+//! sub $16, %rsp          sub $16, %rsp
+//!                        movq $0, (%rsp)
+//!                        movq $0, 8(%rsp)
+//! ```
+//!
+//! Clearing comes after the decrement, since an interrupt may write anywhere below the stack
+//! pointer. It keeps every register and flag.
+
+use elfmodel::Result;
+use elfmodel::code::Patches;
+use elfmodel::tables::orc::Base;
+
+use super::Context;
+use super::stack_check::Stubs;
+use crate::asm::{Asm, Jump, RAX, RCX, RDI, RSP, on_stack};
+use crate::runtime::Import;
+use crate::stack::Change;
+
+/// Up to here single stores beat `rep stosq`, and need only short offsets.
+const MAX_UNROLLED: u32 = 128;
+
+pub(super) fn insert(
+    context: &mut Context,
+    patches: &mut Patches,
+    changes: &[(usize, Change)],
+) -> Result<()> {
+    for &(index, change) in changes {
+        let code = match change {
+            Change::Fixed(size) => {
+                let mut asm = Asm::at(&mut context.program, patches.piece, index + 1);
+                clear_fixed(&mut asm, size);
+                asm.finish()
+            }
+            Change::Variable(register) => {
+                let clear = context.import(Import::StackClear)?;
+                let mut asm = Asm::at(&mut context.program, patches.piece, index + 1);
+                asm.call_with(clear, register);
+                asm.finish()
+            }
+            Change::Align(_) | Change::MoveTo(_) | Change::Release | Change::Unknown => continue,
+        };
+        patches.after(index, code);
+        context.counts.stack_clears += 1;
+    }
+    Ok(())
+}
+
+fn clear_fixed(asm: &mut Asm, size: u32) {
+    let words = size / 8;
+    // The unwinder could not follow while its base register is borrowed.
+    if size <= MAX_UNROLLED || asm.program.orc.base(asm.unwind()) == Base::Register(RDI) {
+        for word in 0..words {
+            // movq $0, OFFSET(%rsp)
+            asm.plain(&on_stack(&[0x48, 0xc7], 0, word as i32 * 8, &[0; 4]));
+        }
+    } else {
+        let borrowed = [RDI, RCX, RAX];
+        borrowed.iter().for_each(|&register| asm.push(register));
+        // lea 24(%rsp), %rdi; mov $WORDS, %ecx; mov $0, %eax; rep stosq
+        asm.plain(&on_stack(&[0x48, 0x8d], RDI, 24, &[]));
+        asm.plain(&[&[0xb9][..], &words.to_le_bytes()].concat());
+        asm.plain(&[0xb8, 0, 0, 0, 0]);
+        asm.plain(&[0xf3, 0x48, 0xab]);
+        borrowed.iter().rev().for_each(|&register| asm.pop(register));
+    }
+    for offset in words * 8..size {
+        // movb $0, OFFSET(%rsp)
+        asm.plain(&on_stack(&[0xc6], 0, offset as i32, &[0]));
+    }
+}
+
+/// Before each `mov %reg, %rsp` that may take stack, pushes zeros down to the new stack pointer.
+///
+/// With `stubs`, each step is probed, so this serves the exhaustion check too.
+pub(super) fn walk_to_moves(
+    context: &mut Context,
+    patches: &mut Patches,
+    changes: &[(usize, Change)],
+    mut stubs: Option<&mut Stubs>,
+) {
+    for &(index, change) in changes {
+        let Change::MoveTo(register) = change else {
+            continue;
+        };
+        let mut asm = Asm::at(&mut context.program, patches.piece, index);
+        // An empty first instruction takes over the label of the `mov`.
+        asm.here();
+        let (again, done) = (asm.here(), asm.new_label());
+        // cmp %reg, %rsp
+        asm.plain(&[0x48 | (register >> 3) << 2, 0x39, 0xc0 | (register & 7) << 3 | RSP]);
+        asm.jump(Jump::IfBelowOrEqual, done);
+        if let Some(stubs) = &mut stubs {
+            stubs.check(&mut asm, 0, false);
+            context.counts.stack_checks += 1;
+        }
+        // push $0
+        asm.plain(&[0x6a, 0]);
+        asm.jump(Jump::Always, again);
+        asm.bind(done);
+        patches.before(index, asm.finish());
+        context.counts.stack_clears += 1;
+    }
+}

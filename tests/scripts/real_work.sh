@@ -41,13 +41,12 @@ unload_all() {
 
 filesystems() {
 	modprobe -a nvme crc32c_intel ext4 romfs
-	eventually test -b /dev/nvme0n1 -a -b /dev/nvme0n2
 
-	mount -t romfs -o ro /dev/nvme0n2 /mnt
+	mount -t romfs -o ro "$(disk 2)" /mnt
 	echo "checksum romfs $(checksum /mnt)"
 	umount /mnt
 
-	mount -t ext4 /dev/nvme0n1 /mnt
+	mount -t ext4 "$(disk 1)" /mnt
 	echo "checksum ext4-read $(checksum /mnt/files)"
 	taskset 1 cp -r /mnt/files /mnt/first &
 	taskset 2 cp -r /mnt/files /mnt/second
@@ -56,7 +55,7 @@ filesystems() {
 	mv /mnt/first /mnt/files
 	umount /mnt
 
-	mount -t ext4 /dev/nvme0n1 /mnt
+	mount -t ext4 "$(disk 1)" /mnt
 	echo "checksum ext4-written $(checksum /mnt/files)"
 	echo "checksum ext4-written-beside $(checksum /mnt/second)"
 	rm -r /mnt/second

@@ -120,8 +120,8 @@ impl<'a> Guest<'a> {
         self
     }
 
-    /// Attaches a raw image, which the guest may change. Once `nvme` is loaded, the first is
-    /// `/dev/nvme0n1`, the second `/dev/nvme0n2`, and so on.
+    /// Attaches a raw image, which the guest may change. Once `nvme` is loaded, a sole disk is
+    /// `/dev/nvme0n1`. Of several, the guest's command `disk N` prints the Nth one's device.
     pub fn nvme_disk(mut self, image: impl Into<PathBuf>) -> Self {
         self.machine.disks.push(image.into());
         self

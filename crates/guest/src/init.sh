@@ -41,13 +41,8 @@ load() {
 		finish "unloadable $name ${complaint##*: }"
 }
 
-# Drivers may find their disks after insmod has returned.
 await_disk() {
-	for _ in $(seq 300); do
-		[ -b "$1" ] && return
-		sleep 0.1
-	done
-	finish "missing $1"
+	disk "$1" >/dev/null || finish "missing $1"
 }
 
 flush ttyS1 ttyS2 ttyS3

@@ -64,8 +64,8 @@ pub enum Failure {
         /// What `insmod` said.
         cause: String,
     },
-    /// The driver never found this disk.
-    #[error("{0} did not appear in the guest")]
+    /// The driver never found the disk of this number.
+    #[error("disk {0} did not appear in the guest")]
     MissingDisk(String),
     /// The guest was still running after this long.
     #[error("the guest did not finish within {} s", .0.as_secs())]

@@ -108,7 +108,7 @@ impl Machine {
         }
     }
 
-    /// The disks are namespaces of one controller, because only those have a fixed order.
+    /// The disks are namespaces of one controller, and `disk.sh` knows them by their IDs.
     fn add_disks(&self, command: &mut Command) -> Result<()> {
         if !self.disks.is_empty() {
             command.args(["-device", "nvme,serial=elfsplit"]);

@@ -13,6 +13,7 @@ pub(crate) fn write(guest: &Guest, script: Option<&str>, archive: &Path) -> Resu
     let mut root = Initramfs::default();
     root.copy(&busybox(&guest.kernel.cache)?, Path::new("/bin/busybox"))?;
     root.add("/init", 0o755, include_bytes!("init.sh"));
+    root.add("/usr/local/bin/disk", 0o755, include_bytes!("disk.sh"));
     root.add("/etc/passwd", 0o644, b"root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/tmp:/bin/sh\n");
     root.add("/etc/group", 0o644, b"root:x:0:\nuser:x:1000:\n");
     root.add("/guest/setup", 0o644, setup_script(guest, &modules, &loads)?.into_bytes());
@@ -86,7 +87,7 @@ fn setup_script(guest: &Guest, modules: &ModuleSet, loads: &[String]) -> Result<
     }
     if has_nvme {
         for disk in 1..=guest.machine.disks.len() {
-            script += &format!("await_disk /dev/nvme0n{disk}\n");
+            script += &format!("await_disk {disk}\n");
         }
     }
     Ok(script)

@@ -28,7 +28,7 @@ pub struct Args {
     /// Pass a parameter to a module
     #[arg(long, value_name = "MODULE.KEY=VALUE", value_parser = parse_parameter)]
     param: Vec<(String, String)>,
-    /// Attach a raw image, which the guest may change, as /dev/nvme0n1, /dev/nvme0n2, ...
+    /// Attach a raw image, which the guest may change, as /dev/nvme0n1; of several, `disk N` names the Nth
     #[arg(long, value_name = "IMAGE")]
     disk: Vec<PathBuf>,
     /// Add two network cards of this QEMU model, wired only to each other

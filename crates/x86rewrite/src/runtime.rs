@@ -45,7 +45,7 @@ impl Import {
 /// It is the CRC of the declaration. Each is declared as an array of `char`, which names no kernel
 /// type, so the version is the same for every kernel.
 pub fn symbol_version(name: &str) -> u32 {
-    crc32fast::hash(format!("extern char {name} [ ] ").as_bytes())
+    crc32fast::hash(format!("char {name} [ ] ").as_bytes())
 }
 
 /// The imports of one object so far.

@@ -1,0 +1,191 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef ELFSPLIT_H
+#define ELFSPLIT_H
+
+#include "compat.h"
+
+/* What a stack check leaves free. The rewriter's stack_check.rs has the same number. */
+#define ELFSPLIT_STACK_MARGIN	3072
+
+/* The checks that can stop hardened code. */
+#define ELFSPLIT_CHECK_STACK	0
+#define ELFSPLIT_CHECK_FPTR	1
+#define ELFSPLIT_CHECKS		2
+
+/* The cache of good targets: sets of two pointers, so that an address masked is a set's offset. */
+#define ELFSPLIT_TARGET_SETS	8192
+#define ELFSPLIT_TARGET_MASK	((ELFSPLIT_TARGET_SETS - 1) << 4)
+
+#ifndef __ASSEMBLY__
+
+#include <linux/if.h>
+#include <linux/module.h>
+#include <linux/mutex.h>
+#include <linux/percpu.h>
+#include <linux/sched.h>
+
+/* Guards every change of a binding, and the gates' state. */
+extern struct mutex elfsplit_mutex;
+
+/* context.c */
+
+/* The bits of __elfsplit_context: why code on this CPU may have to run hardened. */
+#define ELFSPLIT_FOR_TASK	BIT(0)
+#define ELFSPLIT_FOR_POLL	BIT(1)
+#define ELFSPLIT_FOR_IRQ	BIT(2)
+#define ELFSPLIT_FOR_ALL	BIT(3)
+
+DECLARE_PER_CPU(u8, __elfsplit_context);
+/* Written under elfsplit_mutex. */
+extern bool elfsplit_all;
+
+int elfsplit_open_gates(void);
+void elfsplit_close_gates(void);
+bool elfsplit_gates_are_open(void);
+int elfsplit_set_all(bool all);
+bool elfsplit_task_is_bound(struct task_struct *task);
+void elfsplit_refresh_this_cpu(void);
+void elfsplit_refresh_cpus(void);
+void elfsplit_unbind_tasks(int flag);
+
+/* gate.c */
+
+/* In the order in which entry.S pushes and loads them. */
+struct elfsplit_callee_saved {
+	unsigned long rbx, rbp, r12, r13, r14, r15;
+};
+
+/* The state in which hardened code was entered, for returning from there at once. */
+struct elfsplit_checkpoint {
+	struct elfsplit_callee_saved registers;
+	/* The caller's stack pointer, just above the return address. */
+	unsigned long sp;
+	unsigned long irq_flags;
+	int preempt_count;
+	int rcu_depth;
+};
+
+DECLARE_PER_CPU(unsigned long, elfsplit_entries);
+
+bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp);
+struct elfsplit_checkpoint *elfsplit_checkpoint_at(unsigned long sp);
+void elfsplit_forget_task_checkpoints(void);
+int elfsplit_gate_init(void);
+void elfsplit_gate_exit(void);
+
+/* list.c */
+
+union elfsplit_item {
+	u32 number;
+	char name[IFNAMSIZ];
+};
+
+struct elfsplit_list {
+	unsigned int count;
+	union elfsplit_item items[];
+};
+
+/* A binding that the operator gives as a list. */
+struct elfsplit_binding {
+	/* NULL while empty. Replaced under elfsplit_mutex, read under RCU. */
+	struct elfsplit_list __rcu *list;
+	bool has_names;
+	int (*parse)(const char *text, union elfsplit_item *item);
+	/* Called before the list gets its first item, and after it has lost its last. */
+	int (*start)(void);
+	void (*stop)(void);
+	/* Optional: called after each change, when no reader has the old list any more. */
+	void (*changed)(void);
+};
+
+int elfsplit_list_store(struct elfsplit_binding *binding, const char *text);
+int elfsplit_list_show(struct elfsplit_binding *binding, char *buffer, size_t size);
+bool elfsplit_list_has(struct elfsplit_binding *binding, u32 number);
+const char *elfsplit_skip_bom(const char *text);
+
+/* bind_*.c */
+
+extern struct elfsplit_binding elfsplit_users, elfsplit_interfaces, elfsplit_irqs;
+
+int elfsplit_bind_process(pid_t pid);
+void elfsplit_inherit_process(struct task_struct *child);
+unsigned int elfsplit_count_bound_processes(void);
+int elfsplit_process_init(void);
+void elfsplit_process_exit(void);
+void elfsplit_rebind_user(struct task_struct *task);
+
+/* modules.c */
+
+/* The rewriter's descriptor.rs writes this. */
+struct elfsplit_descriptor {
+	char magic[8];
+	u32 version;
+	u32 hardenings;
+	u64 inverted_label;
+	unsigned long hardened_start, hardened_end;
+};
+
+/* A split module that is loaded. */
+struct elfsplit_module {
+	struct list_head link;
+	struct module *module;
+	const struct elfsplit_descriptor *descriptor;
+	atomic_long_t violations;
+};
+
+/* Changed under elfsplit_modules_mutex, read under that or RCU. */
+extern struct list_head elfsplit_modules;
+extern struct mutex elfsplit_modules_mutex;
+
+struct elfsplit_module *elfsplit_module_hardened_at(unsigned long address);
+struct elfsplit_module *elfsplit_module_at(unsigned long address);
+int elfsplit_modules_init(void);
+void elfsplit_modules_exit(void);
+
+/* fptr.c */
+
+extern unsigned long elfsplit_good_targets[ELFSPLIT_TARGET_SETS][2];
+
+void elfsplit_check_target(unsigned long target, unsigned long ip);
+void elfsplit_forget_targets(void);
+
+/* violation.c */
+
+extern const char *const elfsplit_check_names[ELFSPLIT_CHECKS];
+extern atomic_long_t elfsplit_violations[ELFSPLIT_CHECKS];
+
+void elfsplit_violation(int check, unsigned long ip, const char *cause);
+void elfsplit_stack_violation(unsigned long return_address);
+long elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
+			 const struct elfsplit_checkpoint *checkpoint);
+void elfsplit_end_task(int check, unsigned long ip, const char *cause);
+
+/* entry.S: these go on in the two functions above, further up the stack. */
+
+void elfsplit_rewind_to_entry(int check, unsigned long ip, const char *cause,
+			      const struct elfsplit_checkpoint *checkpoint, unsigned long sp);
+void elfsplit_rewind_to_end(int check, unsigned long ip, const char *cause, unsigned long sp);
+
+/* symbols.c */
+
+enum elfsplit_tracepoint {
+	ELFSPLIT_SCHED_SWITCH,
+	ELFSPLIT_TASK_NEWTASK,
+	ELFSPLIT_IRQ_HANDLER_ENTRY,
+	ELFSPLIT_IRQ_HANDLER_EXIT,
+	ELFSPLIT_TRACEPOINTS
+};
+
+int elfsplit_hook(enum elfsplit_tracepoint tracepoint, void *probe);
+void elfsplit_unhook(enum elfsplit_tracepoint tracepoint, void *probe);
+void elfsplit_make_task_dead(int signal);
+int elfsplit_symbols_init(void);
+
+/* status.c, sysfs.c */
+
+char *elfsplit_status(void);
+int elfsplit_sysfs_init(void);
+void elfsplit_sysfs_exit(void);
+
+#endif /* __ASSEMBLY__ */
+#endif

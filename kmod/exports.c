@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * What rewritten modules import.
+ *
+ * A symbol's version is the CRC of its declaration, with every type spelled out. Declared here
+ * without their real types, these have one version on every kernel, which the rewriter's
+ * runtime.rs computes with no kernel at hand. Stored modules depend on the names, on the versions
+ * and on what docs/split-format.md says that each does: add new ones, and never change these.
+ */
+
+#include <linux/export.h>
+
+#define ELFSPLIT_EXPORT(name)			\
+	extern char __elfsplit_##name[];	\
+	EXPORT_SYMBOL(__elfsplit_##name)
+
+ELFSPLIT_EXPORT(bound);
+ELFSPLIT_EXPORT(context);
+ELFSPLIT_EXPORT(gate);
+ELFSPLIT_EXPORT(gate_pushed);
+ELFSPLIT_EXPORT(stack_exhausted);
+ELFSPLIT_EXPORT(stack_check);
+ELFSPLIT_EXPORT(stack_clear);
+ELFSPLIT_EXPORT(check_rax);
+ELFSPLIT_EXPORT(check_rcx);
+ELFSPLIT_EXPORT(check_rdx);
+ELFSPLIT_EXPORT(check_rbx);
+ELFSPLIT_EXPORT(check_rbp);
+ELFSPLIT_EXPORT(check_rsi);
+ELFSPLIT_EXPORT(check_rdi);
+ELFSPLIT_EXPORT(check_r8);
+ELFSPLIT_EXPORT(check_r9);
+ELFSPLIT_EXPORT(check_r10);
+ELFSPLIT_EXPORT(check_r11);
+ELFSPLIT_EXPORT(check_r12);
+ELFSPLIT_EXPORT(check_r13);
+ELFSPLIT_EXPORT(check_r14);
+ELFSPLIT_EXPORT(check_r15);

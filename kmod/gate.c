@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Gates in interrupts and under spinlocks. Each level of context has bindings of its own. No task
+ * can be ended there, so the gate notes how to return to its caller should a check fail.
+ */
+
+#include <linux/preempt.h>
+#include <linux/rcupdate.h>
+
+#include "elfsplit.h"
+
+/* Task, softirq, hardirq and NMI, as interrupt_context_level() numbers them. */
+#define LEVELS		4
+#define MAX_CHECKPOINTS	16
+
+/* A poll may also run in a thread, with softirqs off. */
+static const u8 bindings_of_level[LEVELS] = {
+	ELFSPLIT_FOR_ALL | ELFSPLIT_FOR_POLL | ELFSPLIT_FOR_TASK,
+	ELFSPLIT_FOR_ALL | ELFSPLIT_FOR_POLL,
+	ELFSPLIT_FOR_ALL | ELFSPLIT_FOR_IRQ,
+	ELFSPLIT_FOR_ALL,
+};
+
+struct checkpoints {
+	struct elfsplit_checkpoint levels[LEVELS][MAX_CHECKPOINTS];
+};
+
+/*
+ * For each CPU and level, the entries into hardened code, outermost first. Nothing removes one when
+ * it returns, so some are stale. Only that level on that CPU touches them, with preemption off.
+ */
+static struct checkpoints __percpu *checkpoints __ro_after_init;
+DECLARE_PER_CPU(u8, elfsplit_checkpoint_counts[LEVELS]);
+DEFINE_PER_CPU(u8, elfsplit_checkpoint_counts[LEVELS]);
+
+/* How often a gate has chosen the hardened copy. */
+DEFINE_PER_CPU(unsigned long, elfsplit_entries);
+
+notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp)
+{
+	unsigned int level = interrupt_context_level();
+	struct elfsplit_checkpoint *open, *checkpoint;
+	unsigned int count;
+
+	if (!(raw_cpu_read(__elfsplit_context) & bindings_of_level[level]))
+		return false;
+	this_cpu_inc(elfsplit_entries);
+
+	/* An entry that is not above this one on the same stack has returned. */
+	open = raw_cpu_ptr(checkpoints)->levels[level];
+	count = raw_cpu_read(elfsplit_checkpoint_counts[level]);
+	while (count && open[count - 1].sp - sp - 1 >= THREAD_SIZE)
+		count--;
+	count = min(count + 1, MAX_CHECKPOINTS + 0U);
+	raw_cpu_write(elfsplit_checkpoint_counts[level], count);
+
+	checkpoint = &open[count - 1];
+	checkpoint->registers = *registers;
+	checkpoint->sp = sp;
+	checkpoint->irq_flags = arch_local_save_flags();
+	checkpoint->preempt_count = preempt_count();
+	checkpoint->rcu_depth = rcu_preempt_depth();
+	return true;
+}
+
+/* The checkpoint of an entry at this level that is known to be open. Interrupts must be off. */
+struct elfsplit_checkpoint *elfsplit_checkpoint_at(unsigned long sp)
+{
+	unsigned int level = interrupt_context_level();
+	struct elfsplit_checkpoint *open = raw_cpu_ptr(checkpoints)->levels[level];
+	unsigned int count = raw_cpu_read(elfsplit_checkpoint_counts[level]);
+
+	while (count--) {
+		if (open[count].sp == sp)
+			return &open[count];
+	}
+	return NULL;
+}
+
+/* A task that goes to sleep has no atomic entry open. */
+void elfsplit_forget_task_checkpoints(void)
+{
+	raw_cpu_write(elfsplit_checkpoint_counts[0], 0);
+}
+
+int __init elfsplit_gate_init(void)
+{
+	checkpoints = alloc_percpu(struct checkpoints);
+	return checkpoints ? 0 : -ENOMEM;
+}
+
+void elfsplit_gate_exit(void)
+{
+	free_percpu(checkpoints);
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The companion of modules that elfsplit has rewritten: loading and unloading. */
+
+#include "elfsplit.h"
+
+DEFINE_MUTEX(elfsplit_mutex);
+
+static int __init elfsplit_init(void)
+{
+	int err = elfsplit_symbols_init() ?: elfsplit_gate_init();
+
+	if (err)
+		return err;
+	elfsplit_forget_targets();
+	err = elfsplit_modules_init();
+	if (err)
+		goto exit_gate;
+	err = elfsplit_process_init();
+	if (err)
+		goto exit_modules;
+	err = elfsplit_sysfs_init();
+	if (err)
+		goto exit_process;
+	return 0;
+
+exit_process:
+	elfsplit_process_exit();
+exit_modules:
+	elfsplit_modules_exit();
+exit_gate:
+	elfsplit_gate_exit();
+	return err;
+}
+
+static void __exit elfsplit_exit(void)
+{
+	elfsplit_sysfs_exit();
+	elfsplit_process_exit();
+	elfsplit_modules_exit();
+	elfsplit_gate_exit();
+}
+
+module_init(elfsplit_init);
+module_exit(elfsplit_exit);
+
+MODULE_DESCRIPTION("Chooses between the base and the hardened copy of split modules");
+MODULE_LICENSE("GPL");

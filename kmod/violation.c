@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Stops hardened code whose check has failed.
+ *
+ * If it was entered in an interrupt or under a spinlock, that entry returns 0 at once, so that its
+ * caller can finish and unlock. Otherwise the task ends where it stands.
+ */
+
+#define pr_fmt(format) KBUILD_MODNAME ": " format
+
+#include <linux/blkdev.h>
+#include <linux/ratelimit.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
+#include <linux/uaccess.h>
+#include <asm/text-patching.h>
+#include <asm/unwind.h>
+
+#include "elfsplit.h"
+
+const char *const elfsplit_check_names[ELFSPLIT_CHECKS] = {
+	[ELFSPLIT_CHECK_STACK] = "stack-check",
+	[ELFSPLIT_CHECK_FPTR] = "fptr",
+};
+
+atomic_long_t elfsplit_violations[ELFSPLIT_CHECKS];
+
+static void report(int check, unsigned long ip, const char *cause, const char *consequence)
+{
+	/* An interrupt can fail as often as it fires. The counters miss none. */
+	static DEFINE_RATELIMIT_STATE(limit, 5 * HZ, 100);
+	struct elfsplit_module *split;
+
+	atomic_long_inc(&elfsplit_violations[check]);
+	rcu_read_lock();
+	split = elfsplit_module_at(ip);
+	if (split)
+		atomic_long_inc(&split->violations);
+	rcu_read_unlock();
+
+	if (!___ratelimit(&limit, "elfsplit violations"))
+		return;
+	if (in_task())
+		pr_err("%s violation at %pS: %s; %s (%s, pid %d)\n", elfsplit_check_names[check],
+		       (void *)ip, cause, consequence, current->comm, task_pid_nr(current));
+	else
+		pr_err("%s violation at %pS: %s; %s (in an interrupt)\n", elfsplit_check_names[check],
+		       (void *)ip, cause, consequence);
+}
+
+/* The checkpoint of the call by which the running hardened code was entered, if it has one. */
+static struct elfsplit_checkpoint *find_entry(void)
+{
+	struct unwind_state state;
+	bool has_seen_hardened = false;
+
+	for (unwind_start(&state, current, NULL, NULL); !unwind_done(&state); unwind_next_frame(&state)) {
+		bool is_hardened = elfsplit_module_hardened_at(state.ip - 1);
+
+		if (state.regs || unwind_error(&state))
+			return NULL;
+		if (has_seen_hardened && !is_hardened)
+			return elfsplit_checkpoint_at(state.sp);
+		/* A tracer that has hooked this return would lose its place if we skipped it. */
+		if (has_seen_hardened && READ_ONCE_NOCHECK(((unsigned long *)state.sp)[-1]) != state.ip)
+			return NULL;
+		has_seen_hardened |= is_hardened;
+	}
+	return NULL;
+}
+
+/* Undoes what the abandoned frames did to preemption and RCU. Their locks stay taken. */
+static void leave_sections(int preempt_count_before, int rcu_depth_before)
+{
+	while (rcu_preempt_depth() > rcu_depth_before)
+		__rcu_read_unlock();
+	__preempt_count_add(preempt_count_before - preempt_count());
+}
+
+/* Runs in place of the function that the checkpoint's caller called. */
+long elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
+			 const struct elfsplit_checkpoint *checkpoint)
+{
+	/* Logging may enter a hardened console driver, which reuses the checkpoint. */
+	struct elfsplit_checkpoint entry = *checkpoint;
+	bool ends_task = in_task() && !(current->flags & PF_KTHREAD) && !is_idle_task(current);
+
+	report(check, ip, cause, ends_task ? "the call fails and the process is killed" : "the call fails");
+	if (ends_task)
+		send_sig(SIGKILL, current, 1);
+	leave_sections(entry.preempt_count, entry.rcu_depth);
+	if (!arch_irqs_disabled_flags(entry.irq_flags))
+		local_irq_enable();
+	return 0;
+}
+
+/* Exiting needs half a stack, so frames below this are given up. */
+static unsigned long lowest_intact_frame(void)
+{
+	return (unsigned long)task_stack_page(current) + THREAD_SIZE / 2;
+}
+
+void elfsplit_end_task(int check, unsigned long ip, const char *cause)
+{
+	/* The kernel panics when init exits, and a workqueue stalls when its worker does. */
+	bool must_stay = is_global_init(current) || (current->flags & PF_WQ_WORKER);
+
+	leave_sections(0, 0);
+	current->pagefault_disabled = 0;
+	__set_current_state(TASK_RUNNING);
+	local_irq_enable();
+	report(check, ip, cause, must_stay ? "the task is stopped for good" : "the task ends");
+
+	/* I/O that the task has queued must still be sent, or others wait for it for ever. */
+	if ((unsigned long)current->plug >= lowest_intact_frame())
+		blk_finish_plug(current->plug);
+	current->plug = NULL;
+
+	if (!must_stay) {
+		send_sig(SIGKILL, current, 1);
+		elfsplit_make_task_dead(SIGKILL);
+	}
+	__module_get(THIS_MODULE);
+	while (must_stay) {
+		set_current_state(TASK_IDLE);
+		schedule();
+	}
+}
+
+/* Does not return. There may be little stack, so all that can wait is done after rewinding. */
+void elfsplit_violation(int check, unsigned long ip, const char *cause)
+{
+	struct elfsplit_checkpoint *entry;
+
+	local_irq_disable();
+	entry = preempt_count() ? find_entry() : NULL;
+	if (entry)
+		elfsplit_rewind_to_entry(check, ip, cause, entry, entry->sp);
+	else if (in_task() && !is_idle_task(current))
+		elfsplit_rewind_to_end(check, ip, cause, max(current_stack_pointer, lowest_intact_frame()));
+
+	report(check, ip, cause, "there is no way back");
+	panic("elfsplit: a violation in an interrupt could not be contained");
+}
+
+/* The probe whose fault leads to a stub, or 0. */
+static unsigned long find_probe(unsigned long stub)
+{
+	const struct elfsplit_module *split = elfsplit_module_at(stub);
+	unsigned int i;
+
+	for (i = 0; split && i < split->module->num_exentries; i++) {
+		const struct exception_table_entry *entry = &split->module->extable[i];
+
+		if ((unsigned long)&entry->fixup + entry->fixup == stub)
+			return (unsigned long)&entry->insn + entry->insn;
+	}
+	return 0;
+}
+
+void elfsplit_stack_violation(unsigned long return_address)
+{
+	unsigned long call = return_address - CALL_INSN_SIZE, probe;
+
+	rcu_read_lock();
+	probe = find_probe(call);
+	rcu_read_unlock();
+	elfsplit_violation(ELFSPLIT_CHECK_STACK, probe ?: call, "the stack is exhausted");
+}

@@ -12,7 +12,7 @@
 //!    each sequence that the descriptor promises. So each copy is the original plus known code,
 //!    and the walk yields a map from original instructions to their copies. Symbols and addresses
 //!    in the output only say where to start reading: a wrong hint makes the walk fail.
-//! 3. `checks::coverage` shows that no byte was read twice and that the rest is `int3`. There is
+//! 3. `checks::coverage` shows that no byte was read twice and that the rest is padding. There is
 //!    therefore no code but what the walk saw.
 //! 4. Every reference (a branch, an address in code or data, a field of a kernel table, a symbol)
 //!    must equal the original's under the map. The map sends a branch to the checks before its

@@ -3,12 +3,9 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use goblin::elf::section_header::{
-    SHT_GROUP, SHT_NULL, SHT_RELA, SHT_STRTAB, SHT_SYMTAB, SHT_SYMTAB_SHNDX,
-};
 use goblin::elf::sym::STT_SECTION;
 
-use crate::elf::{Elf, Section, Symbol};
+use crate::elf::{Elf, Symbol};
 
 /// For each index in the original, the index in the rewritten file.
 pub struct Pairing {
@@ -26,16 +23,6 @@ impl Pairing {
     }
 }
 
-/// Whether the section has contents of its own, and does not just describe other sections.
-pub fn has_contents(section: &Section) -> bool {
-    section.is_loaded()
-        || section.is_code()
-        || !matches!(
-            section.kind,
-            SHT_NULL | SHT_SYMTAB | SHT_STRTAB | SHT_RELA | SHT_GROUP | SHT_SYMTAB_SHNDX
-        )
-}
-
 /// Whether the symbol means anything but the start of a section, which relocations resolve.
 pub fn is_significant(index: usize, symbol: &Symbol) -> bool {
     index != 0 && (symbol.kind() != STT_SECTION || symbol.place().is_none())
@@ -43,7 +30,7 @@ pub fn is_significant(index: usize, symbol: &Symbol) -> bool {
 
 fn section_keys<'a>(elf: &Elf<'a>) -> Vec<(usize, &'a str)> {
     (elf.sections.iter().enumerate())
-        .filter(|(_, section)| has_contents(section))
+        .filter(|(_, section)| section.has_contents())
         .map(|(index, section)| (index, section.name))
         .collect()
 }

@@ -126,7 +126,9 @@ impl Tables {
         let entries = Table::all().map(|_| Vec::new()).collect();
         let mut tables = Tables { entries, malformed: Vec::new() };
         for (index, section) in elf.sections.iter().enumerate() {
-            let Some(table) = Table::named(section.name) else { continue };
+            let Some(table) = Table::named(section.name).filter(|_| section.has_contents()) else {
+                continue;
+            };
             let known = original.and_then(|tables| tables.of(table).first());
             let size = known.map_or_else(|| entry_size(elf, table, section), |entry| entry.size);
             for (number, bytes) in section.data.chunks(size).enumerate() {

@@ -1,4 +1,6 @@
-//! Every executable byte is explained exactly once, or is `int3`.
+//! Every executable byte is explained exactly once, or is padding.
+
+use std::collections::HashMap;
 
 use super::labels;
 use crate::Violation;
@@ -16,12 +18,7 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     claims.extend(ends.map(|(index, section)| (Place::new(index, section.end()), 0)));
     claims.sort();
 
-    let mut originals = vec![None; subject.output.sections.len()];
-    for (old, &new) in subject.pairing.sections.iter().enumerate() {
-        if let Some(new) = new {
-            originals[new] = Some(old);
-        }
-    }
+    let paddings = old_paddings(subject, layout);
     let mut free = Place::FILE;
     for (start, length) in claims {
         if start.section != free.section {
@@ -29,35 +26,44 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
         }
         if start < free {
             report.add(start, Violation::Misplaced);
-        } else if let Some(stray) = first_stray(subject, free, start, originals[start.section]) {
+        } else if let Some(stray) = first_stray(subject, free, start, paddings.get(&free).copied())
+        {
             report.add(stray, Violation::StrayCode);
         }
         free = free.max(start.plus(length));
     }
 }
 
-/// The first place in `start..end` that holds neither `int3` nor the original's own padding.
+/// The original's padding, by the place of the output that it would follow.
+fn old_paddings<'a>(subject: &Subject<'a>, layout: &Layout) -> HashMap<Place, &'a [u8]> {
+    let program = &subject.program;
+    let from = |start: Place| {
+        let rest = program.elf.bytes_from(start);
+        let next = program.pieces.get(program.pieces.partition_point(|it| it.start < start));
+        let next = next.filter(|next| next.start.section == start.section);
+        &rest[..next.map_or(rest.len(), |next| (next.start.offset - start.offset) as usize)]
+    };
+    let leading = (subject.pairing.sections.iter().enumerate())
+        .filter(|&(old, _)| program.elf.sections[old].is_code())
+        .filter_map(|(old, &new)| Some((Place::new(new?, 0), from(Place::new(old, 0)))));
+    let trailing = (program.pieces.iter().zip(&layout.base.pieces))
+        .filter_map(|(piece, &placed)| Some((placed?.code_end, from(piece.end))));
+    leading.chain(trailing).collect()
+}
+
+/// The first place in `start..end` that holds neither `int3` nor the original's `padding`.
 fn first_stray(
     subject: &Subject,
     start: Place,
     end: Place,
-    original: Option<usize>,
+    padding: Option<&[u8]>,
 ) -> Option<Place> {
-    if start == end {
-        return None;
-    }
     let section = &subject.output.sections[start.section];
     if let Some(reloc) = section.relocs_in(start.offset, end.offset).first() {
         return Some(Place::new(start.section, reloc.offset));
     }
-    let length = (end.offset - start.offset) as usize;
-    let bytes = subject.output.bytes_from(start).get(..length)?;
-    let stray = bytes.iter().position(|&byte| byte != INT3)?;
-    let program = &subject.program;
-    let is_old_padding = original.is_some_and(|section| {
-        let old = Place::new(section, start.offset);
-        program.elf.bytes_from(old).starts_with(bytes)
-            && (0..length as i64).all(|byte| program.insn_at(old.plus(byte)).is_none())
-    });
-    (!is_old_padding).then(|| start.plus(stray as i64))
+    let bytes = subject.output.bytes_from(start).get(..(end.offset - start.offset) as usize)?;
+    let kept = padding.filter(|padding| bytes.starts_with(padding)).map_or(0, <[u8]>::len);
+    let stray = bytes[kept..].iter().position(|&byte| byte != INT3)?;
+    Some(start.plus((kept + stray) as i64))
 }

@@ -14,6 +14,8 @@ const BUILD_ID: &str = ".note.gnu.build-id";
 const BUILD_ID_HEADER: usize = 16;
 
 pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report) {
+    let changed = layout.split.contains(&true);
+    let with_imports = [imports::MODINFO, imports::VERSIONS].map(|it| subject.program.elf.find(it));
     for (old_index, old) in subject.program.elf.sections.iter().enumerate() {
         let Some(new_index) = subject.pairing.sections[old_index] else { continue };
         if old.is_code() || Table::named(old.name).is_some() || orc::SECTIONS.contains(&old.name) {
@@ -22,8 +24,8 @@ pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report
         let new = &subject.output.sections[new_index];
         let start = Place::new(new_index, 0);
         match old.name {
-            imports::MODINFO | imports::VERSIONS => {}
-            BUILD_ID => check_build_id(old, new, layout.split.contains(&true), start, report),
+            _ if with_imports.contains(&Some(old_index)) => {}
+            BUILD_ID => check_build_id(old, new, changed, start, report),
             _ if old.size != new.size => report.add(start, Violation::SectionChanged),
             _ => {
                 if let Some(offset) = first_difference(old.data, new.data) {

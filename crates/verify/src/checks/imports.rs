@@ -21,13 +21,16 @@ const VERSION_BYTES: usize = 64;
 const CRC_BYTES: usize = 8;
 
 pub fn check(subject: &Subject, report: &mut Report) {
-    for (old, section) in subject.program.elf.sections.iter().enumerate() {
-        let Some(new) = subject.pairing.sections[old] else { continue };
-        match section.name {
-            MODINFO => check_modinfo(subject, section.data, Place::new(new, 0), report),
-            VERSIONS => check_versions(subject, section.data, Place::new(new, 0), report),
-            _ => {}
-        }
+    let original = &subject.program.elf;
+    let pair = |name| {
+        let old = original.find(name)?;
+        Some((original.sections[old].data, Place::new(subject.pairing.sections[old]?, 0)))
+    };
+    if let Some((old, start)) = pair(MODINFO) {
+        check_modinfo(subject, old, start, report);
+    }
+    if let Some((old, start)) = pair(VERSIONS) {
+        check_versions(subject, old, start, report);
     }
 }
 

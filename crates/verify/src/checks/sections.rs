@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_PROGBITS};
 
 use crate::elf::{Place, Section};
-use crate::pairing::has_contents;
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
@@ -18,8 +17,10 @@ const SIGNATURE_TAIL: usize = 104;
 pub fn check(subject: &Subject, report: &mut Report) {
     let (original, output) = (&subject.program.elf, &subject.output);
     let is_split = subject.descriptor.is_some();
+    let tables: Vec<_> =
+        Table::all().map(Table::name).filter(|it| output.find(it).is_some()).collect();
     let mut explained = vec![false; output.sections.len()];
-    for (index, old) in original.sections.iter().enumerate().filter(|(_, it)| has_contents(it)) {
+    for (index, old) in original.sections.iter().enumerate().filter(|(_, it)| it.has_contents()) {
         match subject.pairing.sections[index] {
             Some(new) => {
                 explained[new] = !(is_split && old.is_dropped());
@@ -28,14 +29,14 @@ pub fn check(subject: &Subject, report: &mut Report) {
                 }
             }
             // An object may have several sections of one table. Their entries are checked as one.
-            None if Table::named(old.name).is_some() && output.find(old.name).is_some() => {}
+            None if tables.contains(&old.name) => {}
             None if old.is_dropped() => {}
             None => report.add_original(Place::new(index, 0), Violation::MissingSection),
         }
     }
 
     let mut names = HashSet::new();
-    for (index, section) in output.sections.iter().enumerate().filter(|(_, it)| has_contents(it)) {
+    for (index, section) in output.sections.iter().enumerate().filter(|(_, it)| it.has_contents()) {
         let is_first = names.insert(section.name);
         match added_flags(section.name).filter(|_| is_split && is_first) {
             _ if explained[index] => {}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::imports::{self, DEPENDS};
 use crate::elf::{Elf, Place, Symbol};
 use crate::original::{Spot, hardened_name};
-use crate::pairing::{has_contents, is_significant};
+use crate::pairing::is_significant;
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
@@ -27,7 +27,7 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
                 }
             }
             None if !is_significant(index, old) => {}
-            None if section.is_some_and(|it| it.is_dropped() || !has_contents(it)) => {}
+            None if section.is_some_and(|it| it.is_dropped() || !it.has_contents()) => {}
             None => report.add_original(old.place().unwrap_or(Place::FILE), bad(old)),
         }
     }
@@ -39,7 +39,7 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
         }
         let allowed = match new.place() {
             None => subject.descriptor.is_some() && imports::is_runtime_import(new),
-            Some(place) if !has_contents(&output.sections[place.section]) => true,
+            Some(place) if !output.sections[place.section].has_contents() => true,
             Some(place) => (added.remove(&(place, new.name.to_owned())))
                 .is_some_and(|addition| addition.sizes.contains(&new.size)),
         };

@@ -2,7 +2,10 @@
 
 mod read;
 
-use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHN_ABS};
+use goblin::elf::section_header::{
+    SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHN_ABS, SHT_GROUP, SHT_NULL, SHT_RELA, SHT_STRTAB,
+    SHT_SYMTAB, SHT_SYMTAB_SHNDX,
+};
 use goblin::elf::sym::{STB_WEAK, STT_FUNC, st_bind, st_type};
 
 pub use read::read;
@@ -111,6 +114,12 @@ impl Section<'_> {
         self.flags & u64::from(SHF_WRITE) != 0
     }
 
+    /// Whether the section has contents of its own, and does not just describe other sections.
+    pub fn has_contents(&self) -> bool {
+        let describes = [SHT_NULL, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_GROUP, SHT_SYMTAB_SHNDX];
+        self.is_loaded() || self.is_code() || !describes.contains(&self.kind)
+    }
+
     /// Whether the section describes the old addresses, so that a rewriter drops it.
     pub fn is_dropped(&self) -> bool {
         self.name.starts_with(".debug_")
@@ -175,7 +184,7 @@ pub struct Elf<'a> {
 impl<'a> Elf<'a> {
     /// The index of the first section of that name.
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.sections.iter().position(|section| section.name == name)
+        self.sections.iter().position(|section| section.name == name && section.has_contents())
     }
 
     pub fn is_code(&self, place: Place) -> bool {

@@ -8,6 +8,8 @@ use crate::elf::Place;
 use crate::original::{Piece, PieceKind};
 use crate::report::Report;
 use crate::subject::Subject;
+use crate::tables::Table;
+use crate::x86;
 
 pub fn walk<'a>(subject: &Subject<'a>, layout: &mut Layout<'a>, report: &mut Report) {
     let gates = Gate::all(subject);
@@ -73,7 +75,13 @@ impl Reader<'_, '_> {
                 gate = self.take_gate_nop(gates, body)?.map(|gate| (gate, self.here));
             }
             let landing = if insn == self.piece.entry_insn { before } else { self.here };
-            self.copy_instruction(insn, landing)?;
+            let lone_nop = insn == body
+                && gate.is_none()
+                && self.layout.split[self.index]
+                && [x86::NOP2, x86::NOP5].iter().any(|nop| self.bytes.starts_with(nop));
+            self.copy_instruction(insn, landing).map_err(|violation| {
+                if lone_nop { Violation::MissingEntry(Table::JumpLabels.name()) } else { violation }
+            })?;
         }
         let code_end = self.here;
         if let Some((gate, resume)) = gate {

@@ -37,6 +37,11 @@ struct Walker<'w, 'a> {
 impl<'a> Walker<'_, 'a> {
     fn walk(&mut self, layout: &mut Layout<'a>, index: usize, start: Place) {
         self.tried[index] = true;
+        // Then copies overlap, and to read them all would take more than linear time.
+        if layout.bytes_read > self.subject.output.bytes.len() {
+            layout.complete = false;
+            return self.report.add(start, Violation::Misplaced);
+        }
         Reader::new(self.subject, layout, index, CopyKind::Hardened, start)
             .run(self.report, Reader::read_hardened);
     }

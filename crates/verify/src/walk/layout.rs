@@ -99,6 +99,8 @@ pub struct Layout<'a> {
     /// Inserted code that overwrites the status flags, with the instruction that runs next.
     pub flag_writes: Vec<(Place, usize)>,
     pub checks: usize,
+    /// The sum of the spans' lengths.
+    pub bytes_read: usize,
 }
 
 impl<'a> Layout<'a> {
@@ -120,6 +122,7 @@ impl<'a> Layout<'a> {
             inserted_calls: Vec::new(),
             flag_writes: Vec::new(),
             checks: 0,
+            bytes_read: 0,
         }
     }
 
@@ -178,14 +181,11 @@ impl<'a> Layout<'a> {
             let section = subject.pairing.sections[place.section]?;
             return Some(Target::Defined(Place::new(section, place.offset), weak));
         };
-        let is_function_pointer =
-            role == Role::Address && matches!(spot, Spot::In(insn, 0) if program.is_entry(insn));
+        // Function pointers must compare equal, and a weak function may be overridden.
+        let meets_gate = (role == Role::Address || weak.is_some())
+            && matches!(spot, Spot::In(insn, 0) if program.is_entry(insn));
         let copy = match from {
-            Some((_, copy))
-                if self.split[program.piece_at(spot)] && weak.is_none() && !is_function_pointer =>
-            {
-                copy
-            }
+            Some((_, copy)) if self.split[program.piece_at(spot)] && !meets_gate => copy,
             _ => CopyKind::Base,
         };
         Some(Target::Defined(self.landing(program, copy, spot)?, weak))

@@ -83,6 +83,7 @@ impl<'w, 'a> Reader<'w, 'a> {
         }
         self.here = self.here.plus(span.length);
         self.bytes = &self.bytes[length..];
+        self.layout.bytes_read += length;
         while self.relocs.first().is_some_and(|reloc| reloc.offset < self.here.offset) {
             self.relocs = &self.relocs[1..];
         }

@@ -62,7 +62,8 @@ pub fn written(encoding: &Encoding) -> u8 {
 
 fn written_by_plain(encoding: &Encoding) -> u8 {
     // A shift by zero keeps the flags, and so may one by %cl.
-    let shifts = encoding.opcode >= 0xd0 || encoding.tail.last().is_some_and(|by| by & 31 != 0);
+    let mask = if encoding.is_64_bit() { 63 } else { 31 };
+    let shifts = encoding.opcode >= 0xd0 || encoding.tail.last().is_some_and(|by| by & mask != 0);
     match (encoding.opcode, encoding.extension()) {
         (opcode @ 0x00..=0x3f, _) if opcode & 7 < 6 => ALL,
         (0x69 | 0x6b | 0x80..=0x85 | 0x9d | 0xa8 | 0xa9, _) => ALL,

@@ -1,0 +1,11 @@
+//! Splits stock modules of both kernels, damages the output, and expects the matching finding.
+
+mod byte_flips;
+mod code;
+mod file;
+mod good;
+mod hardening;
+mod image;
+mod rare_forms;
+mod sample;
+mod tables;

@@ -1,0 +1,77 @@
+//! The sequences of the format that no stock module needs, in an object that is not yet a module.
+
+use std::process::Command;
+
+use guest::Series;
+use verify::{Check, Violation};
+
+use crate::image::Image;
+use crate::sample::{Sample, seeded};
+
+fn sample() -> Sample {
+    let folder = tempfile::tempdir().unwrap();
+    let object = folder.path().join("rare_forms.o");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/damage/rare_forms.s");
+    let status = Command::new("as").args(["--64", source, "-o"]).arg(&object).status();
+    assert!(status.expect("GNU as is installed").success());
+    let original = std::fs::read(object).unwrap();
+    let output = Image::parse(elfsplit::split(&original, &seeded()).unwrap().bytes);
+    let sample = Sample { series: Series::V6_1, original: Image::parse(original), output };
+    assert_eq!(sample.verdict().findings, []);
+    sample
+}
+
+#[test]
+fn every_rare_form_is_hardened_and_passes() {
+    let counts = sample().verdict().counts;
+    assert_eq!((counts.functions, counts.hardened, counts.gates), (8, 8, 8));
+}
+
+#[test]
+fn every_byte_of_rare_forms_matters() {
+    let sample = sample();
+    for section in sample.output.sections.iter().filter(|section| section.is_code) {
+        for position in section.range.clone() {
+            let mut damaged = sample.output.bytes.clone();
+            damaged[position] ^= 1;
+            let verdict = verify::check(&sample.original.bytes, &damaged).unwrap();
+            assert!(!verdict.passed(), "{}+{:#x}", section.name, position - section.range.start);
+        }
+    }
+}
+
+#[test]
+fn a_check_of_the_wrong_register_is_found() {
+    let sample = sample();
+    let text = sample.output.section(".text.hdn");
+    let push_r12 = sample.output.find(text, &[0x41, 0x54, 0xe8]);
+    sample.expect(Violation::MissingCheck(Check::Stack), |it| it.flip(push_r12.plus(1), 1));
+    let call_r11 = sample.output.find(text, &[0x41, 0xff, 0xd3]);
+    sample.expect(Violation::MissingCheck(Check::Pointer), |it| it.flip(call_r11.plus(2), 1));
+}
+
+#[test]
+fn a_gate_that_overwrites_live_flags_is_found() {
+    let mut sample = sample();
+    // As if the rewriter had taken `adc` for `add`.
+    for image in [&mut sample.original, &mut sample.output] {
+        let copies = image.symbols.iter().filter(|it| it.name.starts_with("ignores_flags"));
+        let adds: Vec<_> = copies.map(|it| image.find(it.at, &[0x48, 0x83, 0xc0, 0x2a])).collect();
+        adds.into_iter().for_each(|add| image.write(add.plus(2), &[0xd0]));
+    }
+    assert_eq!(sample.finding(Violation::FlagsClobbered).place.name, "ignores_flags");
+}
+
+#[test]
+fn a_check_inside_an_alternative_is_found() {
+    const TABLE: &str = ".altinstructions";
+    let mut sample = sample();
+    // As if the rewriter had overlooked that the alternative covers the indirect call.
+    for image in [&mut sample.original, &mut sample.output] {
+        for entry in image.relocs_in(TABLE).iter().step_by(2) {
+            image.write(entry.field.plus(10), &[3]);
+        }
+    }
+    let finding = sample.finding(Violation::PatchSiteLength(TABLE));
+    assert_eq!(finding.place.name, "has_alternative__hdn");
+}

@@ -1,0 +1,88 @@
+//! Stock modules and their split forms.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use elfsplit::SplitOptions;
+use guest::{Cache, Kernel, Module, Series};
+use verify::{Finding, Verdict, Violation};
+
+use crate::image::{At, Image};
+
+/// A driver with every common table, and a function of it that has a gate.
+pub const DRIVER: &str = "e1000e";
+pub const GATED: &str = "e1000_xmit_frame";
+
+static MODULES: LazyLock<[BTreeMap<String, PathBuf>; 2]> = LazyLock::new(|| {
+    let cache = Cache::open().unwrap();
+    Series::ALL.map(|series| {
+        let kernel = Kernel::open(&cache, &series.to_string().parse().unwrap()).unwrap();
+        kernel.modules_by_name().unwrap()
+    })
+});
+
+/// The module as the kernel of this series ships it.
+pub fn stock(series: Series, name: &str) -> Vec<u8> {
+    let index = Series::ALL.iter().position(|&known| known == series).unwrap();
+    Module::read(&MODULES[index][name]).unwrap().bytes().to_vec()
+}
+
+pub fn seeded() -> SplitOptions {
+    SplitOptions { seed: Some(1), ..Default::default() }
+}
+
+/// A stock module and its split form, which passed before any damage.
+#[derive(Clone)]
+pub struct Sample {
+    pub series: Series,
+    pub original: Image,
+    pub output: Image,
+}
+
+impl Sample {
+    pub fn new(series: Series, name: &str, options: &SplitOptions) -> Sample {
+        let original = stock(series, name);
+        let output = Image::parse(elfsplit::split(&original, options).unwrap().bytes);
+        let sample = Sample { series, original: Image::parse(original), output };
+        assert_eq!(sample.verdict().findings, [], "{name} of {series}, undamaged");
+        sample
+    }
+
+    /// The module from each kernel.
+    pub fn both(name: &str) -> [Sample; 2] {
+        Series::ALL.map(|series| Sample::new(series, name, &seeded()))
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        verify::check(&self.original.bytes, &self.output.bytes).unwrap()
+    }
+
+    /// Damages a copy of the output, and gives the finding that must follow.
+    #[track_caller]
+    pub fn expect(&self, violation: Violation, damage: impl FnOnce(&mut Image)) -> Finding {
+        let mut damaged = self.clone();
+        damage(&mut damaged.output);
+        damaged.finding(violation)
+    }
+
+    #[track_caller]
+    pub fn finding(&self, violation: Violation) -> Finding {
+        let findings = self.verdict().findings;
+        let Some(found) = findings.iter().find(|finding| finding.violation == violation) else {
+            let some: Vec<_> = findings.iter().take(5).map(Finding::to_string).collect();
+            panic!("on {}, expected {violation:?} and got {some:#?}", self.series);
+        };
+        found.clone()
+    }
+
+    /// The bytes of `endbr64` and `call __fentry__` at the start of a function.
+    pub fn head(&self) -> i64 {
+        if self.series == Series::V6_1 { 5 } else { 9 }
+    }
+
+    /// The start of a function of the output, with its padding.
+    pub fn padded(&self, name: &str) -> At {
+        self.output.symbol(name).at.plus(if self.series == Series::V6_1 { 0 } else { -16 })
+    }
+}

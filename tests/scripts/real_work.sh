@@ -93,16 +93,25 @@ network() {
 	wait
 }
 
+self_tests_are_over() {
+	! grep -q -E ': (unknown|larval)$' /proc/crypto
+}
+
 # crypto MODES MODULE...: each module tests itself as it loads, and then tcrypt tests it again.
 crypto() {
 	local modes="$1"
 	shift
 	modprobe -a "$@"
+	# Since 6.12, loading does not wait for them.
+	eventually self_tests_are_over
 	for mode in $modes; do
 		# To leave nothing behind, tcrypt ends with EAGAIN when all its tests pass.
 		echo "tcrypt $mode: $(insmod "/lib/modules/$(uname -r)/tcrypt.ko" "mode=$mode" 2>&1 | sed 's/.*: //')"
 	done
-	awk '$1 == "driver" { driver = $3 } $1 == "selftest" { print "selftest", driver, $3 }' /proc/crypto | sort
+	eventually self_tests_are_over
+	# Which instances of templates, such as cryptd(...), are left depends on timing.
+	awk '$1 == "driver" { driver = $3 }
+		$1 == "selftest" && driver !~ /[(]/ { print "selftest", driver, $3 }' /proc/crypto | sort
 }
 
 # bpf PARAMETER...: one load of test_bpf for each. It fails to load if a test fails.

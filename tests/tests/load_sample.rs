@@ -39,6 +39,7 @@ fn load_each<'a>(
         let (outcome, tried) = match guest.run_script(&script) {
             Ok(outcome) => {
                 assert!(outcome.succeeded(), "{}", outcome.stderr);
+                assert_eq!(outcome.log.lines().find(|line| line.contains(" violation at ")), None);
                 (outcome, names.len())
             }
             Err(Error::Guest { failure, outcome }) => {

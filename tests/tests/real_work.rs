@@ -206,6 +206,7 @@ fn equip<'a>(guest: Guest<'a>, overlay: &Path, payload: &Payload) -> Guest<'a> {
 
 /// Being the same as stock is not enough: both could have failed alike.
 fn check_results(outcome: &Outcome, payload: &Payload) {
+    assert_eq!(outcome.log.lines().find(|line| line.contains(" violation at ")), None);
     assert!(outcome.stdout.contains("test_bpf: Summary"), "{}", outcome.stdout);
     for line in outcome.stdout.lines() {
         let is_good = match line.split(' ').next() {

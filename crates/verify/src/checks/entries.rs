@@ -2,12 +2,9 @@
 //!
 //! These checks read the original's references. The others have shown that the copies have the same.
 
-use std::collections::HashSet;
-
-use goblin::elf::sym::{STB_LOCAL, STB_WEAK, STT_NOTYPE};
+use goblin::elf::sym::{STB_LOCAL, STB_WEAK};
 
 use crate::Violation;
-use crate::elf::Place;
 use crate::original::{Link, Piece, PieceKind, Program, Role, Spot};
 use crate::report::Report;
 use crate::subject::Subject;
@@ -83,24 +80,32 @@ fn reason_to_leave_alone(program: &Program, index: usize) -> Option<&'static str
     }
 }
 
-/// Code can compute the address of a function that nothing names, from an untyped label on one
-/// before it. The functions of such an array must keep their distances.
+/// Code can compute the address of a function that nothing names from that of one before it. The
+/// functions of such an array must keep their distances, so none of them can be split.
 fn check_arrays(program: &Program, layout: &Layout, uses: &[Use], report: &mut Report) {
-    let labels: HashSet<Place> = (program.elf.symbols.iter())
-        .filter(|symbol| symbol.kind() == STT_NOTYPE && symbol.binding() != STB_LOCAL)
-        .filter_map(|symbol| symbol.place())
-        .collect();
-    // The section of the array, and how far it has moved.
-    let mut array = None;
+    let shift = |index: usize| {
+        layout.base.pieces[index].map(|it| it.entry.offset - program.pieces[index].entry.offset)
+    };
+    let mut first: Option<usize> = None;
     for (index, piece) in program.pieces.iter().enumerate() {
-        let Some(placed) = layout.base.pieces[index] else { continue };
-        let moved = (piece.start.section, placed.entry.offset - piece.entry.offset);
-        if uses[index].named {
-            array = (uses[index].address_taken && labels.contains(&piece.entry)).then_some(moved);
-        } else if piece.kind == PieceKind::Function
-            && array.is_some_and(|first| first.0 == moved.0 && first.1 != moved.1)
-        {
-            report.add(placed.entry, Violation::Misplaced);
+        // What the compiler made for tracing is in no array.
+        let is_bare = piece.kind == PieceKind::Function
+            && piece.start == piece.entry
+            && !program.body_of(piece).1;
+        let is_local = |&symbol: &usize| program.elf.symbols[symbol].binding() == STB_LOCAL;
+        let is_element = is_bare && !uses[index].named && piece.symbols.iter().all(is_local);
+        match first {
+            Some(first)
+                if is_element && program.pieces[first].start.section == piece.start.section =>
+            {
+                if layout.split[first] || layout.split[index] {
+                    let reason = "it is in an array of functions";
+                    report.add_original(piece.entry, Violation::MustBeLeftAlone(reason));
+                } else if shift(first) != shift(index) {
+                    report.add_original(piece.entry, Violation::Misplaced);
+                }
+            }
+            _ => first = (is_bare && uses[index].address_taken).then_some(index),
         }
     }
 }

@@ -32,6 +32,8 @@ pub struct Marks {
     /// A branch or a pointer leads to its end, which is the end of its piece.
     pub end_is_target: bool,
     pub jump_label: bool,
+    /// It has an exception entry.
+    pub may_fault: bool,
     /// An alternative or a paravirt entry covers it.
     pub patched: bool,
 }
@@ -110,6 +112,11 @@ pub fn mark(program: &mut Program) {
     for entry in program.tables.of(Table::JumpLabels) {
         if let Some(insn) = program.insn_at(entry.site) {
             marks[insn].jump_label = true;
+        }
+    }
+    for entry in program.tables.of(Table::Exceptions) {
+        if let Some(insn) = program.insn_at(entry.site) {
+            marks[insn].may_fault = true;
         }
     }
     for table in [Table::Alternatives, Table::Paravirt] {

@@ -36,7 +36,7 @@ impl Reader<'_, '_> {
             // A branch to the function's first instruction passes the entry check.
             let entered = marks.target && insn != self.piece.entry_insn;
             let straight = matches!(decoded.flow, Flow::Next | Flow::Trap);
-            if !straight || entered || marks.patched || marks.jump_label {
+            if !straight || entered || marks.patched || marks.jump_label || marks.may_fault {
                 return (insn, bytes);
             }
             bytes += match decoded.stack {

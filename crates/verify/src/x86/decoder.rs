@@ -9,6 +9,9 @@ use super::{INT3, StackEffect};
 use crate::Error;
 use crate::elf::FieldKind;
 
+/// A stream remembers 2 to this power of capstone's answers.
+const ANSWER_BITS: u32 = 12;
+
 /// Where control goes after an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
@@ -67,7 +70,8 @@ impl Decoder {
 
     /// Starts to decode many instructions with one buffer.
     pub fn stream<'code>(&self) -> Result<Stream<'_, 'code>, Error> {
-        Ok(Stream { decoder: self, iter: self.quick.disasm_iter(&[], 0).map_err(failed)? })
+        let iter = self.quick.disasm_iter(&[], 0).map_err(failed)?;
+        Ok(Stream { decoder: self, iter, answers: vec![Answer::default(); 1 << ANSWER_BITS] })
     }
 
     /// Whether the instruction may write the general register, or a part of it.
@@ -86,10 +90,20 @@ fn failed(error: capstone::Error) -> Error {
     Error::Disassembler(error.to_string())
 }
 
-/// A decoder with its buffer.
+/// What capstone said of the instructions that start with `head`.
+#[derive(Clone, Copy, Default)]
+struct Answer {
+    head: u64,
+    length: u8,
+    writes_stack_pointer: bool,
+}
+
+/// A decoder with its buffer. It remembers capstone's answers, because code repeats a few hundred
+/// heads and capstone formats each instruction as text.
 pub struct Stream<'decoder, 'code> {
     decoder: &'decoder Decoder,
     iter: DisasmIter<'decoder, 'code>,
+    answers: Vec<Answer>,
 }
 
 impl<'code> Stream<'_, 'code> {
@@ -101,22 +115,39 @@ impl<'code> Stream<'_, 'code> {
             INT3 => return Some(Decoded::plain(1, Flow::Trap)),
             _ => {}
         }
-        self.iter.reset(bytes, 0);
-        let (length, names_stack_pointer) = match self.iter.next() {
-            Some(insn) => (insn.len(), names_stack_pointer(insn.op_str().unwrap_or_default())),
-            None => (Encoding::parse(bytes)?.regular_length()?, false),
-        };
-        let bytes = bytes.get(..length)?;
-        let encoding = Encoding::parse(bytes)?;
+        let mut encoding = Encoding::parse(bytes)?;
+        let answer = self.recall(bytes, &encoding)?;
+        let length = usize::from(answer.length);
+        encoding.tail = encoding.tail.get(..length.checked_sub(encoding.tail_at)?)?;
         let mut decoded = classify(&encoding, length)?;
-        decoded.stack = StackEffect::of(&encoding);
-        if names_stack_pointer
-            && decoded.stack == StackEffect::None
-            && self.decoder.may_write(bytes, super::RSP)
-        {
-            decoded.stack = StackEffect::Unknown;
-        }
+        decoded.stack = match StackEffect::of(&encoding) {
+            StackEffect::None if answer.writes_stack_pointer => StackEffect::Unknown,
+            known => known,
+        };
         Some(decoded)
+    }
+
+    fn recall(&mut self, bytes: &'code [u8], encoding: &Encoding) -> Option<Answer> {
+        let Some(head) = bytes.get(..encoding.head_length()).filter(|head| head.len() < 8) else {
+            return self.ask(bytes, encoding, 0);
+        };
+        // The leading 1 tells heads of different lengths apart, and all from an empty slot.
+        let head = head.iter().fold(1, |key: u64, &byte| key << 8 | u64::from(byte));
+        let slot = (head.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ANSWER_BITS)) as usize;
+        if self.answers[slot].head != head {
+            self.answers[slot] = self.ask(bytes, encoding, head)?;
+        }
+        Some(self.answers[slot])
+    }
+
+    fn ask(&mut self, bytes: &'code [u8], encoding: &Encoding, head: u64) -> Option<Answer> {
+        self.iter.reset(bytes, 0);
+        let (length, suspect) = match self.iter.next() {
+            Some(insn) => (insn.len(), names_stack_pointer(insn.op_str().unwrap_or_default())),
+            None => (encoding.regular_length()?, false),
+        };
+        let writes_stack_pointer = suspect && self.decoder.may_write(bytes, super::RSP);
+        Some(Answer { head, length: length as u8, writes_stack_pointer })
     }
 }
 
@@ -198,6 +229,16 @@ mod tests {
         assert_eq!(stack_effect(&[0x48, 0x01, 0xc4]), StackEffect::Unknown); // add %rax, %rsp
         assert_eq!(stack_effect(&[0x48, 0x89, 0xe5]), StackEffect::None); // mov %rsp, %rbp
         assert_eq!(stack_effect(&[0x48, 0x39, 0xc4]), StackEffect::None); // cmp %rax, %rsp
+    }
+
+    #[test]
+    fn a_remembered_head_is_decoded_with_its_own_operands() {
+        let decoder = Decoder::new().unwrap();
+        let mut stream = decoder.stream().unwrap();
+        let mut stack = |bytes| stream.decode(bytes).map(|decoded| decoded.stack);
+        assert_eq!(stack(&[0x48, 0x83, 0xec, 0x08]), Some(StackEffect::Grow(8)));
+        assert_eq!(stack(&[0x48, 0x83, 0xec, 0x18]), Some(StackEffect::Grow(24)));
+        assert_eq!(stack(&[0x48, 0x83, 0xec]), None);
     }
 
     #[test]

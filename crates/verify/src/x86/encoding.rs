@@ -116,6 +116,13 @@ impl<'a> Encoding<'a> {
         })
     }
 
+    /// How many bytes decide the length and the registers of the instruction: all but its
+    /// displacement and immediate.
+    pub fn head_length(&self) -> usize {
+        let has_sib = |modrm: u8| modrm >> 6 != 3 && modrm & 7 == 4;
+        self.tail_at + self.modrm().map_or(0, |modrm| 1 + usize::from(has_sib(modrm)))
+    }
+
     /// The length of an instruction in the regular corners of the opcode space, where Intel and
     /// AMD add instructions that capstone does not know.
     pub fn regular_length(&self) -> Option<usize> {

@@ -1,7 +1,7 @@
 //! What an instruction does to the stack pointer.
 
-use super::RSP;
 use super::encoding::{Encoding, map, signed};
+use super::{RBP, RSP};
 
 /// The effect on `%rsp`, apart from that of a call or return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum StackEffect {
     GrowBy(u8),
     /// `mov %reg, %rsp`.
     Move(u8),
-    /// Another `mov`, or a `lea`, with its base register if it is a `lea` from that alone.
+    /// A `lea` from this register, a `mov` from memory based on `%rbp`, or any other of either.
     Load(Option<u8>),
     /// `pop`, `leave` or a fixed increment.
     Release,
@@ -60,7 +60,7 @@ impl StackEffect {
             }
             (0x29, source, Some(RSP)) | (0x2b, RSP, Some(source)) => Self::GrowBy(source),
             (0x89, source, Some(RSP)) | (0x8b, RSP, Some(source)) => Self::Move(source),
-            (0x8b, RSP, None) => Self::Load(None),
+            (0x8b, RSP, None) => Self::Load(encoding.memory()?.base.filter(|&base| base == RBP)),
             (0x8d, RSP, None) => {
                 let memory = encoding.memory()?;
                 match memory.base.filter(|_| memory.index.is_none()) {

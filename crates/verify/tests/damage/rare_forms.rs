@@ -22,9 +22,9 @@ fn sample() -> Sample {
 }
 
 #[test]
-fn every_rare_form_is_hardened_and_passes() {
+fn all_but_the_array_is_hardened_and_passes() {
     let counts = sample().verdict().counts;
-    assert_eq!((counts.functions, counts.hardened, counts.gates), (8, 8, 8));
+    assert_eq!((counts.functions, counts.hardened, counts.gates), (10, 8, 8));
 }
 
 #[test]
@@ -60,6 +60,20 @@ fn a_gate_that_overwrites_live_flags_is_found() {
         adds.into_iter().for_each(|add| image.write(add.plus(2), &[0xd0]));
     }
     assert_eq!(sample.finding(Violation::FlagsClobbered).place.name, "ignores_flags");
+}
+
+#[test]
+fn an_array_of_functions_that_lost_its_spacing_is_found() {
+    const SYMBOL_BYTES: i64 = 24;
+    let sample = sample();
+    let index = sample.output.symbols.iter().position(|symbol| symbol.name == "second").unwrap();
+    let second = sample.output.symbols[index].at;
+    let value = sample.output.section(".symtab").plus(index as i64 * SYMBOL_BYTES + 8);
+    let finding = sample.expect(Violation::Misplaced, |output| {
+        output.write(second, &[0xcc, 0xc3]);
+        output.write(value, &(second.1 + 1).to_le_bytes());
+    });
+    assert_eq!(finding.place.name, "second");
 }
 
 #[test]

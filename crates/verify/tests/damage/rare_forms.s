@@ -67,6 +67,20 @@ end jumps_through_table
 table:	.quad 1b, 2b
 
 	.text
+# Callers reach `second` only by adding to the address of `first`.
+	.balign 16
+	.type first, @function
+first:	ret
+end first
+	.balign 16
+	.type second, @function
+second:	ret
+end second
+
+	.data
+	.quad first
+
+	.text
 function has_alternative
 	call hook
 1:	nop

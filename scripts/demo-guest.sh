@@ -41,6 +41,8 @@ for process in "$plain dd" "$hardened elfsplit run --hardened -- dd"; do
 	row "${process#* }" "$(calls "$pid" ext4_iomap_begin)" "$(calls "$pid" ext4_iomap_begin__hdn)" \
 		"$(calls "$pid" nvme_setup_cmd)" "$(calls "$pid" nvme_setup_cmd__hdn)"
 done
+echo
+echo "The kernel enters a module at a base function, whose gate sends a bound process on to __hdn."
 
 echo
 umount /mnt

@@ -33,10 +33,10 @@ pub(crate) fn are_read_after_call(program: &Program, piece: PieceId, index: usiz
 }
 
 fn search(program: &Program, (piece, index): (PieceId, usize), live_on_leaving: bool) -> bool {
-    let mut pending = vec![(piece, index, STATUS)];
+    let mut pending = vec![(piece, index, STATUS, live_on_leaving)];
     let mut seen = HashSet::new();
     let mut steps = 0;
-    while let Some((piece, index, mut unwritten)) = pending.pop() {
+    while let Some((piece, index, mut unwritten, mut live_on_leaving)) = pending.pop() {
         for insn in &program[piece].body[index..] {
             steps += 1;
             if steps > PATIENCE {
@@ -55,14 +55,16 @@ fn search(program: &Program, (piece, index): (PieceId, usize), live_on_leaving: 
             if unwritten == 0 || insn.flow == Flow::End || calls_compiled_code(program, insn) {
                 break;
             }
+            // An unknown callee passes the flags through only if the code after it reads them.
+            live_on_leaving &= insn.flow != Flow::IndirectCall || insn.is(Traits::FIXED);
             if live_on_leaving && matches!(insn.flow, Flow::Return | Flow::IndirectJump) {
                 return true;
             }
             let edges = program.operands(insn).iter().filter(|operand| operand.role.is_edge());
             for label in edges.filter_map(|edge| edge.target.label()) {
                 let (piece, index) = program.locate(label);
-                if seen.insert((label, unwritten)) {
-                    pending.push((piece, index.unwrap_or(0), unwritten));
+                if seen.insert((label, unwritten, live_on_leaving)) {
+                    pending.push((piece, index.unwrap_or(0), unwritten, live_on_leaving));
                 }
             }
             if insn.ends_flow() {
@@ -74,16 +76,11 @@ fn search(program: &Program, (piece, index): (PieceId, usize), live_on_leaving: 
 }
 
 fn calls_compiled_code(program: &Program, insn: &Insn) -> bool {
-    match insn.flow {
-        Flow::IndirectCall => !insn.is(Traits::FIXED),
-        Flow::Call => {
-            program.branch_target(insn).and_then(|target| target.label()).is_none_or(|label| {
-                let callee = program.piece_of(label);
-                program[callee].kind == Kind::Function && is_traced(program, callee)
-            })
-        }
-        _ => false,
-    }
+    insn.flow == Flow::Call
+        && program.branch_target(insn).and_then(|target| target.label()).is_none_or(|label| {
+            let callee = program.piece_of(label);
+            program[callee].kind == Kind::Function && is_traced(program, callee)
+        })
 }
 
 fn always_written(decoded: &Instruction) -> u32 {

@@ -16,10 +16,22 @@ pub fn stock_kernel(series: Series) -> Kernel {
     Kernel::open(&cache, &KernelSpec::Stock(series)).or_fail()
 }
 
-/// Builds `modules/NAME/` for the kernel, and returns the path of `NAME.ko`.
+/// The uncompressed file of one of that kernel's modules, by the name that `lsmod` shows.
+pub fn stock_module(series: Series, name: &str) -> PathBuf {
+    let folder = stock_kernel(series).uncompressed_modules().or_fail();
+    let mut files = guest::module_files(&folder).or_fail().into_iter();
+    let found = files.find(|file| guest::module_name(file).is_some_and(|known| known == name));
+    found.ok_or_else(|| format!("Linux {series} has no module {name}")).or_fail()
+}
+
+/// Builds `modules/NAME/` for the kernel, and returns the folder of its `.ko` files.
+pub fn test_modules(kernel: &Kernel, name: &str) -> PathBuf {
+    kernel.build_modules(&Path::new(PACKAGE).join("modules").join(name)).or_fail()
+}
+
+/// The same for a folder with one module, and returns the path of `NAME.ko`.
 pub fn test_module(kernel: &Kernel, name: &str) -> PathBuf {
-    let sources = Path::new(PACKAGE).join("modules").join(name);
-    kernel.build_modules(&sources).or_fail().join(format!("{name}.ko"))
+    test_modules(kernel, name).join(format!("{name}.ko"))
 }
 
 /// Compiles `programs/NAME.c` into `folder`, for [`guest::Guest::program`].

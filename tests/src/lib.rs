@@ -10,6 +10,8 @@ mod fixtures;
 mod host;
 mod rewrite;
 
-pub use fixtures::{c_program, elfsplit_binary, stock_kernel, test_module};
+pub use fixtures::{
+    c_program, elfsplit_binary, stock_kernel, stock_module, test_module, test_modules,
+};
 pub use host::{OrFail, run_on_host, scratch_folder, succeeded};
 pub use rewrite::{Rewrite, rewritten_modules};

@@ -59,7 +59,9 @@ impl Plan {
         for &(piece, place) in &branches.inner_address_takers {
             if plan.has_computed_jump(program, piece) {
                 let what = "a jump that may go to the address taken";
-                plan.leave_alone(program.owner(piece), || Reason::Obstacle(what, program.describe(place)));
+                plan.leave_alone(program.owner(piece), || {
+                    Reason::Obstacle(what, program.describe(place))
+                });
             }
         }
         plan.note_pointers(program);
@@ -193,8 +195,11 @@ impl Plan {
             }
         } else if from == to {
             // `lea 0(%rip)` only tells a log or a lock where it was called from.
-            let is_own_address = program.locate(label).1 == program.locate(insn.label).1.map(|index| index + 1);
-            if !is_own_address && branches.inner_address_takers.last().is_none_or(|&(last, _)| last != piece) {
+            let is_own_address =
+                program.locate(label).1 == program.locate(insn.label).1.map(|index| index + 1);
+            if !is_own_address
+                && branches.inner_address_takers.last().is_none_or(|&(last, _)| last != piece)
+            {
                 branches.inner_address_takers.push((piece, insn.label));
             }
         } else if operand.role.is_edge() && insn.flow != Flow::Call {

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A module that stays unsplit, and calls and is called by split ones. */
+
+#include <linux/spinlock.h>
+
+#include "specimen.h"
+
+static DEFINE_SPINLOCK(lock);
+
+long bystander_double(long value)
+{
+	return 2 * value;
+}
+EXPORT_SYMBOL(bystander_double);
+
+/* Returns the function's result, or -1 if the call has changed a register that it must keep. */
+long bystander_call_locked(long (*function)(long), long argument)
+{
+	register long first asm("rbx") = 11, second asm("r12") = 12, third asm("r15") = 13;
+	unsigned long flags;
+	long result;
+
+	spin_lock_irqsave(&lock, flags);
+	asm volatile("" : "+r"(first), "+r"(second), "+r"(third));
+	result = function(argument);
+	asm volatile("" : "+r"(first), "+r"(second), "+r"(third));
+	if (first != 11 || second != 12 || third != 13 || !irqs_disabled())
+		result = -1;
+	spin_unlock_irqrestore(&lock, flags);
+	return result;
+}
+EXPORT_SYMBOL(bystander_call_locked);
+
+MODULE_DESCRIPTION("Stays unsplit in elfsplit's tests");
+MODULE_LICENSE("GPL");

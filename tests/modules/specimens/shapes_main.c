@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Runs the assembly of shapes_asm.S. */
+
+#include "specimen.h"
+
+long shape_flags(long value);
+long shape_odd_frame(long value);
+long shape_two_pages(long value);
+long shape_moved_stack(long words);
+long shape_through_memory(long value);
+long shape_jump_table(long value);
+long shape_far_jump(long value);
+long shape_loop(long value);
+long shape_array(long value);
+
+CASE(results)
+{
+	seq_printf(out, "%ld %ld %ld %ld %ld %ld %ld %ld %ld %ld\n", shape_flags(7),
+		   shape_odd_frame(5), shape_odd_frame(6), shape_two_pages(34), shape_through_memory(7),
+		   shape_jump_table(0), shape_far_jump(0), shape_far_jump(7), shape_loop(3),
+		   shape_array(2));
+	return 0;
+}
+
+CASE(jump_table)
+{
+	seq_printf(out, "%s\n", copy_at(shape_jump_table(1)));
+	return 0;
+}
+
+CASE(moved_stack)
+{
+	/* Leaves something behind for shape_moved_stack() to find. */
+	seq_printf(out, "%s ", THIS_COPY);
+	seq_puts(out, shape_moved_stack(100) ? "stale\n" : "zeros\n");
+	return 0;
+}
+
+CASE(moved_too_far)
+{
+	seq_printf(out, "%ld\n", shape_moved_stack(100000));
+	return 0;
+}
+
+static const struct specimen_case cases[] = {
+	LISTED(results), LISTED(jump_table), LISTED(moved_stack), LISTED(moved_too_far),
+};
+
+static int __init shapes_init(void)
+{
+	return add_cases(cases, ARRAY_SIZE(cases));
+}
+module_init(shapes_init);
+
+MODULE_DESCRIPTION("Unusual assembly for elfsplit's tests");
+MODULE_LICENSE("GPL");

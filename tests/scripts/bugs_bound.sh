@@ -1,0 +1,61 @@
+# shellcheck shell=dash
+# The same bugs on the hardened copy.
+
+# stopped FILE STATUS PATTERN: reading the file logs one violation, and nothing else happens.
+stopped() {
+	dmesg -c >/dev/null
+	# Not cat: its sendfile() holds the pipe's mutex, which a task that ends never gives back.
+	output=$(hardened head "/proc/$1")
+	is "$1 ends with $2" "$2 " "$? $output"
+	log=$(dmesg)
+	has "$1 is reported" "\] elfsplit: $3" "$log"
+	is "$1 is reported once" 1 "$(echo "$log" | grep -c 'elfsplit:')"
+}
+at() {
+	echo "violation at $1[.a-z0-9]*__hdn\+0x[0-9a-f]+/0x[0-9a-f]+ \[${2:-bugs}\]:"
+}
+KILLED=137
+
+is "cleared stack" "zeros zeros zeros" "$(hardened cat /proc/bugs/stale)"
+is "cleared moved stack" "hardened zeros" "$(hardened cat /proc/shapes/moved_stack)"
+is "others still see litter" "stale stale stale" "$(cat /proc/bugs/stale)"
+for round in first cached; do
+	is "good pointers, $round" "21 14 7 3" "$(hardened cat /proc/bugs/good_pointers)"
+done
+
+stopped bugs/recursion $KILLED "stack-check $(at weigh) the stack is exhausted; the task ends"
+stopped bugs/huge_frame $KILLED "stack-check $(at fill_huge_frame)"
+stopped bugs/huge_array $KILLED "stack-check $(at read_variable)"
+stopped bugs/negative_array $KILLED "stack-check $(at read_variable)"
+stopped shapes/moved_too_far $KILLED "stack-check $(at shape_moved_stack shapes)"
+
+stopped bugs/null_pointer $KILLED "fptr $(at call) the pointer is null"
+stopped bugs/user_pointer $KILLED "fptr $(at call) the pointer leads to user memory"
+stopped bugs/data_pointer $KILLED "fptr $(at call) the pointer leads to data"
+stopped bugs/wild_pointer $KILLED "fptr $(at call) the pointer leads to unmapped memory"
+for case in inside_split inside_unsplit inside_core pointer_under_own_lock; do
+	stopped bugs/$case $KILLED "fptr $(at call) the pointer leads into the middle of a function"
+done
+stopped bugs/inside_by_tail_call $KILLED "fptr $(at tail_call)"
+
+# Twice, since the second would spin if the first had left the lock taken.
+for _ in 1 2; do
+	stopped bugs/recursion_under_lock $KILLED "stack-check $(at weigh) .*the call fails and the process is killed"
+	has "the lock's holder goes on, with its registers" "holder got 0$" "$(dmesg)"
+done
+
+echo 1 >$SPLIT/hdn_all
+# Each CPU has an interrupt stack of its own, at any page boundary.
+for mask in 1 2; do
+	taskset -p $mask $$ >/dev/null
+	stopped bugs/recursion_in_softirq 0 "stack-check $(at weigh) .*the call fails \(in an interrupt\)"
+	stopped bugs/recursion_in_hardirq 0 "stack-check $(at weigh) .*the call fails \(in an interrupt\)"
+done
+stopped bugs/recursion_in_worker 0 "stack-check $(at weigh) .*stopped for good \(kworker"
+echo 0 >$SPLIT/hdn_all
+
+is "violations are counted" "12 9" "$(status 'stack-check violations') $(status 'fptr violations')"
+is "by module too" "hardenings=stack-check,stack-clear,fptr violations=20" "$(status 'module bugs')"
+is "the module still works" "21 14 7 3" "$(hardened cat /proc/bugs/good_pointers)"
+sync
+echo "done"

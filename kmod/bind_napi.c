@@ -77,6 +77,7 @@ static void stop(void)
 
 struct elfsplit_binding elfsplit_interfaces = {
 	.has_names = true,
+	.uses_kprobes = true,
 	.parse = parse,
 	.start = start,
 	.stop = stop,

@@ -80,6 +80,7 @@ static void stop(void)
 }
 
 struct elfsplit_binding elfsplit_users = {
+	.uses_kprobes = true,
 	.parse = parse,
 	.start = start,
 	.stop = stop,

@@ -48,6 +48,11 @@ void elfsplit_refresh_this_cpu(void);
 void elfsplit_refresh_cpus(void);
 void elfsplit_unbind_tasks(int flag);
 
+/* ftrace_lock.c */
+
+int elfsplit_keep_ftrace_on(void);
+void elfsplit_let_ftrace_go(void);
+
 /* gate.c */
 
 /* In the order in which entry.S pushes and loads them. */
@@ -60,6 +65,7 @@ struct elfsplit_checkpoint {
 	struct elfsplit_callee_saved registers;
 	/* The caller's stack pointer, just above the return address. */
 	unsigned long sp;
+	unsigned long return_address;
 	unsigned long irq_flags;
 	int preempt_count;
 	int rcu_depth;
@@ -90,6 +96,7 @@ struct elfsplit_binding {
 	/* NULL while empty. Replaced under elfsplit_mutex, read under RCU. */
 	struct elfsplit_list __rcu *list;
 	bool has_names;
+	bool uses_kprobes;
 	int (*parse)(const char *text, union elfsplit_item *item);
 	/* Called before the list gets its first item, and after it has lost its last. */
 	int (*start)(void);
@@ -129,15 +136,19 @@ struct elfsplit_descriptor {
 struct elfsplit_module {
 	struct list_head link;
 	struct module *module;
-	const struct elfsplit_descriptor *descriptor;
 	atomic_long_t violations;
+	/* One for each object that was split by itself and then linked in. */
+	unsigned int count;
+	const struct elfsplit_descriptor *descriptors[];
 };
 
 /* Changed under elfsplit_modules_mutex, read under that or RCU. */
 extern struct list_head elfsplit_modules;
 extern struct mutex elfsplit_modules_mutex;
 
-struct elfsplit_module *elfsplit_module_hardened_at(unsigned long address);
+const struct elfsplit_descriptor *elfsplit_descriptor_of(const struct elfsplit_module *split,
+							 unsigned long address);
+bool elfsplit_is_hardened(unsigned long address);
 struct elfsplit_module *elfsplit_module_at(unsigned long address);
 int elfsplit_modules_init(void);
 void elfsplit_modules_exit(void);

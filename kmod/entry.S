@@ -167,9 +167,16 @@ SYM_FUNC_START(__elfsplit_stack_clear)
 	RET
 SYM_FUNC_END(__elfsplit_stack_clear)
 
-/* Leaves the hardened frames behind, as if their caller had called elfsplit_fail_entry(). */
-SYM_CODE_START(elfsplit_rewind_to_entry)
+/* Call depth tracking writes into the padding before whatever is called. */
+.macro CALLED_CODE_START name:req
+	.balign	16, 0x90
+	.fill	ELFSPLIT_FUNCTION_PADDING, 1, 0x90
+SYM_CODE_START(\name)
 	ELFSPLIT_HINT_UNDEFINED
+.endm
+
+/* Leaves the hardened frames behind, as if their caller had called elfsplit_fail_entry(). */
+CALLED_CODE_START elfsplit_rewind_to_entry
 	mov	0(%rcx), %rbx
 	mov	8(%rcx), %rbp
 	mov	16(%rcx), %r12
@@ -181,8 +188,7 @@ SYM_CODE_START(elfsplit_rewind_to_entry)
 	jmp	elfsplit_fail_entry
 SYM_CODE_END(elfsplit_rewind_to_entry)
 
-SYM_CODE_START(elfsplit_rewind_to_end)
-	ELFSPLIT_HINT_UNDEFINED
+CALLED_CODE_START elfsplit_rewind_to_end
 	mov	%rcx, %rsp
 	call	elfsplit_end_task
 	ud2

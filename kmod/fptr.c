@@ -8,6 +8,7 @@
 #include <linux/jump_label.h>
 #include <linux/kallsyms.h>
 #include <linux/uaccess.h>
+#include <asm/desc.h>
 #include <asm/text-patching.h>
 
 #include "elfsplit.h"
@@ -60,16 +61,16 @@ static unsigned long word_at(unsigned long address)
 }
 
 /* The hardened copy of the function at target, by its alternate address and its label, or 0. */
-static unsigned long hardened_copy(const struct elfsplit_descriptor *descriptor, unsigned long target)
+static unsigned long hardened_copy(const struct elfsplit_module *split, unsigned long target)
 {
 	static const unsigned int paddings[] = { ELFSPLIT_FUNCTION_PADDING, 0 };
 	unsigned int i;
 
 	for (i = 0; i < ARRAY_SIZE(paddings); i++) {
 		unsigned long copy = word_at(target - paddings[i] - 8);
+		const struct elfsplit_descriptor *descriptor = elfsplit_descriptor_of(split, copy);
 
-		if (copy >= descriptor->hardened_start && copy < descriptor->hardened_end &&
-		    word_at(copy - paddings[i] - 16) == ~descriptor->inverted_label)
+		if (descriptor && word_at(copy - paddings[i] - 16) == ~descriptor->inverted_label)
 			return copy;
 	}
 	return 0;
@@ -93,6 +94,22 @@ static bool has_gate(const struct module *module, unsigned long entry)
 		       sizeof(struct jump_entry), compare_with_gate);
 }
 
+/* KVM calls the host's own stubs for interrupts that arrive in a guest. Those share one symbol. */
+static bool is_interrupt_entry(unsigned long target)
+{
+	struct desc_ptr table;
+	unsigned long offset;
+	gate_desc gate;
+
+	store_idt(&table);
+	for (offset = 0; offset + sizeof(gate) - 1 <= table.size; offset += sizeof(gate)) {
+		if (!copy_from_kernel_nofault(&gate, (void *)table.address + offset, sizeof(gate)) &&
+		    gate.bits.p && gate_offset(&gate) == target)
+			return true;
+	}
+	return false;
+}
+
 /* Unsplit code has no labels, but kallsyms knows where its functions start. */
 static noinline struct verdict judge_by_symbol(unsigned long target, bool is_writable)
 {
@@ -106,7 +123,8 @@ static noinline struct verdict judge_by_symbol(unsigned long target, bool is_wri
 		return GOOD_FOR_NOW;
 	}
 	if (!strstr(name, "+0x0/") || str_has_prefix(name, "__pfx_") || strstr(name, ".cold"))
-		return BAD("the pointer leads into the middle of a function");
+		return is_interrupt_entry(target) ? GOOD :
+		       BAD("the pointer leads into the middle of a function");
 	/* These come and go without notice. */
 	return strstr(name, " [bpf]") || strstr(name, " [__builtin__") ? GOOD_FOR_NOW : GOOD;
 }
@@ -127,7 +145,7 @@ static struct verdict judge(unsigned long target)
 		return BAD("the pointer leads to data");
 
 	split = elfsplit_module_at(target);
-	copy = split ? hardened_copy(split->descriptor, target) : 0;
+	copy = split ? hardened_copy(split, target) : 0;
 	if (!copy)
 		return judge_by_symbol(target, pte_flags(*entry) & _PAGE_RW);
 	/* Without a gate the call would go on in base code. No honest pointer leads there. */

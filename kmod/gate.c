@@ -6,6 +6,7 @@
 
 #include <linux/preempt.h>
 #include <linux/rcupdate.h>
+#include <linux/string.h>
 
 #include "elfsplit.h"
 
@@ -36,6 +37,19 @@ DEFINE_PER_CPU(u8, elfsplit_checkpoint_counts[LEVELS]);
 /* How often a gate has chosen the hardened copy. */
 DEFINE_PER_CPU(unsigned long, elfsplit_entries);
 
+/*
+ * Frees the last of a level's checkpoints. One for a call from hardened code is never returned to,
+ * so it goes first. Otherwise the outermost does, which is the most likely to be stale.
+ */
+static noinline void make_room(struct elfsplit_checkpoint *open)
+{
+	unsigned int victim = MAX_CHECKPOINTS - 1;
+
+	while (victim && !elfsplit_is_hardened(open[victim].return_address - 1))
+		victim--;
+	memmove(&open[victim], &open[victim + 1], (MAX_CHECKPOINTS - 1 - victim) * sizeof(*open));
+}
+
 notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp)
 {
 	unsigned int level = interrupt_context_level();
@@ -51,12 +65,16 @@ notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers,
 	count = raw_cpu_read(elfsplit_checkpoint_counts[level]);
 	while (count && open[count - 1].sp - sp - 1 >= THREAD_SIZE)
 		count--;
-	count = min(count + 1, MAX_CHECKPOINTS + 0U);
+	if (count < MAX_CHECKPOINTS)
+		count++;
+	else
+		make_room(open);
 	raw_cpu_write(elfsplit_checkpoint_counts[level], count);
 
 	checkpoint = &open[count - 1];
 	checkpoint->registers = *registers;
 	checkpoint->sp = sp;
+	checkpoint->return_address = ((unsigned long *)sp)[-1];
 	checkpoint->irq_flags = arch_local_save_flags();
 	checkpoint->preempt_count = preempt_count();
 	checkpoint->rcu_depth = rcu_preempt_depth();

@@ -33,15 +33,28 @@ static struct elfsplit_list *parse(struct elfsplit_binding *binding, const char 
 	return ERR_PTR(err);
 }
 
+/* Gives back what start() has taken besides the binding's own hooks. */
+static void release(struct elfsplit_binding *binding)
+{
+	elfsplit_close_gates();
+	if (binding->uses_kprobes)
+		elfsplit_let_ftrace_go();
+}
+
 static int start(struct elfsplit_binding *binding)
 {
 	int err = elfsplit_open_gates();
 
 	if (err)
 		return err;
+	err = binding->uses_kprobes ? elfsplit_keep_ftrace_on() : 0;
+	if (err) {
+		elfsplit_close_gates();
+		return err;
+	}
 	err = binding->start();
 	if (err)
-		elfsplit_close_gates();
+		release(binding);
 	return err;
 }
 
@@ -65,7 +78,7 @@ int elfsplit_list_store(struct elfsplit_binding *binding, const char *text)
 			binding->changed();
 		if (!new) {
 			binding->stop();
-			elfsplit_close_gates();
+			release(binding);
 		}
 	}
 	mutex_unlock(&elfsplit_mutex);

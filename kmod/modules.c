@@ -25,28 +25,45 @@ struct elfsplit_module *elfsplit_module_at(unsigned long address)
 	return NULL;
 }
 
-/* The same, if the address is in the hardened copy. */
-struct elfsplit_module *elfsplit_module_hardened_at(unsigned long address)
+/* The descriptor of the hardened code at an address of this module, or NULL. */
+const struct elfsplit_descriptor *elfsplit_descriptor_of(const struct elfsplit_module *split,
+							 unsigned long address)
 {
-	struct elfsplit_module *split = elfsplit_module_at(address);
+	unsigned int i;
 
-	if (split && address >= split->descriptor->hardened_start &&
-	    address < split->descriptor->hardened_end)
-		return split;
+	for (i = 0; i < split->count; i++) {
+		const struct elfsplit_descriptor *descriptor = split->descriptors[i];
+
+		if (address >= descriptor->hardened_start && address < descriptor->hardened_end)
+			return descriptor;
+	}
 	return NULL;
 }
 
-/* While a module is coming it has all its symbols, whatever kallsyms keeps later. */
-static const struct elfsplit_descriptor *find_descriptor(struct module *module)
+bool elfsplit_is_hardened(unsigned long address)
+{
+	const struct elfsplit_module *split = elfsplit_module_at(address);
+
+	return split && elfsplit_descriptor_of(split, address);
+}
+
+/*
+ * Counts a module's descriptors, and stores them if there is a place. While a module is coming it
+ * has all its symbols, whatever kallsyms keeps later.
+ */
+static unsigned int find_descriptors(struct module *module, const struct elfsplit_descriptor **found)
 {
 	const struct mod_kallsyms *symbols = rcu_dereference_protected(module->kallsyms, true);
-	unsigned int i;
+	unsigned int i, count = 0;
 
 	for (i = 0; i < symbols->num_symtab; i++) {
-		if (!strcmp(symbols->strtab + symbols->symtab[i].st_name, "__elfsplit_descriptor"))
-			return (const struct elfsplit_descriptor *)symbols->symtab[i].st_value;
+		if (strcmp(symbols->strtab + symbols->symtab[i].st_name, "__elfsplit_descriptor"))
+			continue;
+		if (found)
+			found[count] = (const struct elfsplit_descriptor *)symbols->symtab[i].st_value;
+		count++;
 	}
-	return NULL;
+	return count;
 }
 
 static bool uses_us(struct module *module)
@@ -65,25 +82,28 @@ static bool uses_us(struct module *module)
 
 static int add(struct module *module)
 {
-	const struct elfsplit_descriptor *descriptor = find_descriptor(module);
+	unsigned int count = find_descriptors(module, NULL);
 	struct elfsplit_module *split;
 
-	if (!descriptor && !uses_us(module))
+	if (!count && !uses_us(module))
 		return 0;
-	if (!descriptor) {
+	if (!count) {
 		pr_err("%s has lost its local symbols; strip only debug information\n", module->name);
 		return -ENOEXEC;
 	}
-	if (descriptor->version != SPLIT_FORMAT_VERSION) {
-		pr_err("%s is in version %u of the split format, and needs a newer elfsplit.ko\n",
-		       module->name, descriptor->version);
-		return -ENOEXEC;
-	}
-	split = kzalloc(sizeof(*split), GFP_KERNEL);
+	split = kzalloc(struct_size(split, descriptors, count), GFP_KERNEL);
 	if (!split)
 		return -ENOMEM;
 	split->module = module;
-	split->descriptor = descriptor;
+	split->count = find_descriptors(module, split->descriptors);
+	while (count--) {
+		if (split->descriptors[count]->version != SPLIT_FORMAT_VERSION) {
+			pr_err("%s is in version %u of the split format, and needs a newer elfsplit.ko\n",
+			       module->name, split->descriptors[count]->version);
+			kfree(split);
+			return -ENOEXEC;
+		}
+	}
 	list_add_tail_rcu(&split->link, &elfsplit_modules);
 	return 0;
 }

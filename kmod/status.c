@@ -34,11 +34,14 @@ static void add_module(struct text *text, const struct elfsplit_module *split)
 	/* By their bits in the descriptor. */
 	static const char *const hardenings[] = { "stack-check", "stack-clear", "fptr" };
 	const char *separator = "";
-	unsigned int bit;
+	unsigned int bit, i;
+	u32 everywhere = ~0U;
 
+	for (i = 0; i < split->count; i++)
+		everywhere &= split->descriptors[i]->hardenings;
 	add(text, "module %s: hardenings=", split->module->name);
 	for (bit = 0; bit < ARRAY_SIZE(hardenings); bit++) {
-		if (split->descriptor->hardenings & BIT(bit)) {
+		if (everywhere & BIT(bit)) {
 			add(text, "%s%s", separator, hardenings[bit]);
 			separator = ",";
 		}

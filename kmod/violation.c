@@ -13,6 +13,7 @@
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
+#include <asm/fpu/api.h>
 #include <asm/text-patching.h>
 #include <asm/unwind.h>
 
@@ -55,7 +56,7 @@ static struct elfsplit_checkpoint *find_entry(void)
 	bool has_seen_hardened = false;
 
 	for (unwind_start(&state, current, NULL, NULL); !unwind_done(&state); unwind_next_frame(&state)) {
-		bool is_hardened = elfsplit_module_hardened_at(state.ip - 1);
+		bool is_hardened = elfsplit_is_hardened(state.ip - 1);
 
 		if (state.regs || unwind_error(&state))
 			return NULL;
@@ -105,6 +106,9 @@ void elfsplit_end_task(int check, unsigned long ip, const char *cause)
 	/* The kernel panics when init exits, and a workqueue stalls when its worker does. */
 	bool must_stay = is_global_init(current) || (current->flags & PF_WQ_WORKER);
 
+	/* In a task, the FPU is unusable only between its own kernel_fpu_begin() and the end. */
+	if (!irq_fpu_usable())
+		kernel_fpu_end();
 	leave_sections(0, 0);
 	current->pagefault_disabled = 0;
 	__set_current_state(TASK_RUNNING);
@@ -117,6 +121,9 @@ void elfsplit_end_task(int check, unsigned long ip, const char *cause)
 	current->plug = NULL;
 
 	if (!must_stay) {
+		/* Its owner does not expect a thread to end, and will still call kthread_stop(). */
+		if (current->flags & PF_KTHREAD)
+			get_task_struct(current);
 		send_sig(SIGKILL, current, 1);
 		elfsplit_make_task_dead(SIGKILL);
 	}

@@ -69,6 +69,7 @@ bind_users() {
 	is "a new process of the user" "H bb bb b b" "$(everywhere $ALICE)"
 	is "a set-user-ID program of the user" hardened "$(as_user 1000 0 $TASK)"
 	is "other users" "base base" "$($BOB $TASK) $($ROOT $TASK)"
+	has "ftrace cannot be turned off under the list" busy "$(sysctl -w kernel.ftrace_enabled=0 2>&1)"
 	is "only root sets lists" "Permission denied" "$(refusal hdn_uid_list 5 $ALICE)"
 	is "a bad list" "Invalid argument" "$(refusal hdn_uid_list 5,alice)"
 	is "changes nothing" 7,1000 "$(status users)"

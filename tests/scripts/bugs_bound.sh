@@ -44,6 +44,14 @@ for _ in 1 2; do
 	has "the lock's holder goes on, with its registers" "holder got 0$" "$(dmesg)"
 done
 
+stopped bugs/pointer_after_many_entries $KILLED "fptr $(at descend_then_fail) .*the call fails"
+has "the lock's holder goes on after many entries" "holder got 0$" "$(dmesg)"
+
+taskset -p 1 $$ >/dev/null
+stopped bugs/pointer_with_fpu $KILLED "fptr $(at call)"
+is "the FPU is free again" 1 "$(cat /proc/bugs/fpu_usable)"
+is "an interrupt's stub is a good target" good "$(hardened cat /proc/shapes/interrupt_stub)"
+
 echo 1 >$SPLIT/hdn_all
 # Each CPU has an interrupt stack of its own, at any page boundary.
 for mask in 1 2; do
@@ -52,10 +60,11 @@ for mask in 1 2; do
 	stopped bugs/recursion_in_hardirq 0 "stack-check $(at weigh) .*the call fails \(in an interrupt\)"
 done
 stopped bugs/recursion_in_worker 0 "stack-check $(at weigh) .*stopped for good \(kworker"
+stopped bugs/recursion_in_thread 0 "stack-check $(at weigh) .*the task ends \(bugs"
 echo 0 >$SPLIT/hdn_all
 
-is "violations are counted" "12 9" "$(status 'stack-check violations') $(status 'fptr violations')"
-is "by module too" "hardenings=stack-check,stack-clear,fptr violations=20" "$(status 'module bugs')"
+is "violations are counted" "13 11" "$(status 'stack-check violations') $(status 'fptr violations')"
+is "by module too" "hardenings=stack-check,stack-clear,fptr violations=23" "$(status 'module bugs')"
 is "the module still works" "21 14 7 3" "$(hardened cat /proc/bugs/good_pointers)"
 sync
 echo "done"

@@ -24,7 +24,7 @@ for copy in base hardened; do
 	is "$copy jump table" $copy "$(run shapes/jump_table)"
 done
 
-mke2fs -q /dev/ram0 4096 >/dev/null 2>&1 || mke2fs /dev/ram0 4096 >/dev/null
+mke2fs /dev/ram0 8192 >/dev/null
 mount -t ext4 /dev/ram0 /mnt
 
 # The trace of a bound process that makes a file.
@@ -66,5 +66,12 @@ for probe in "at_entry: \(ext4_create__hdn\+" "at_check: \(ext4_create__hdn\+0x$
 	has "kprobe $probe" "$probe" "$text"
 done
 echo 0 >$TRACING/events/kprobes/enable
+
+hardened cp /bin/busybox /mnt/by_bound
+umount /mnt
+mount -t ext4 /dev/ram0 /mnt
+sum=$(sha256sum </bin/busybox)
+is "a bound process's data is whole, read by either copy" "$sum $sum" \
+	"$(hardened sh -c 'sha256sum </mnt/by_bound') $(sha256sum </mnt/by_bound)"
 umount /mnt
 echo "done"

@@ -213,9 +213,10 @@ fn only_and_skip_choose_functions() {
         ["skipped", "not-chosen", "init"]
     );
     assert_has(
-        &desk.run("split romfs.ko -o out.ko --only romfs_lokup", 1).1,
+        &desk.run("split romfs.ko -o typo.ko --only romfs_lokup", 1).1,
         "\"romfs_lokup\" names no function",
     );
+    assert!(!desk.path("typo.ko").exists());
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn bugs_are_stopped_when_bound(series: Series) {
         lab.guest().load("bugs").load("shapes"),
         include_str!("../scripts/bugs_bound.sh"),
     ));
-    assert_all_ok(&outcome, 73);
+    assert_all_ok(&outcome, 85);
     assert!(
         !outcome.log.contains(" finished"),
         "code ran on after its violation:\n{}",
@@ -96,7 +96,7 @@ fn each_binding_selects_only_its_own(series: Series) {
         .provide("e1000")
         .nic_pair("e1000")
         .program(c_program("as_user", folder.path()));
-    assert_all_ok(&succeeded(run(guest, include_str!("../scripts/bindings.sh"))), 40);
+    assert_all_ok(&succeeded(run(guest, include_str!("../scripts/bindings.sh"))), 41);
 }
 
 fn facilities_work_in_hardened_code(series: Series) {
@@ -104,7 +104,7 @@ fn facilities_work_in_hardened_code(series: Series) {
     let guest = ["facilities", "shapes", "brd", "ext4"].into_iter().fold(lab.guest(), Guest::load);
     let outcome =
         succeeded(run(guest.expect_log("facilities.c:"), include_str!("../scripts/facilities.sh")));
-    assert_all_ok(&outcome, 29);
+    assert_all_ok(&outcome, 30);
 }
 
 fn odd_assembly_is_hardened_or_reported(series: Series) {

@@ -12,7 +12,8 @@ const OPENINGS: [&str; 7] = [
 ];
 
 /// What marks a complaint wherever it stands.
-const PHRASES: [&str; 6] = [
+const PHRASES: [&str; 7] = [
+    "Fixing recursive fault",
     "Kernel panic",
     "kernel BUG at",
     "BUG: soft lockup",

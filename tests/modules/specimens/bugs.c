@@ -4,10 +4,12 @@
 #include <linux/completion.h>
 #include <linux/delay.h>
 #include <linux/irq_work.h>
+#include <linux/kthread.h>
 #include <linux/sched/mm.h>
 #include <linux/timekeeping.h>
 #include <linux/timer.h>
 #include <linux/workqueue.h>
+#include <asm/fpu/api.h>
 
 #include "specimen.h"
 
@@ -188,6 +190,22 @@ CASE(recursion_in_worker)
 	return 0;
 }
 
+static int weigh_in_thread(void *unused)
+{
+	return weigh(&cycle);
+}
+
+CASE(recursion_in_thread)
+{
+	struct task_struct *thread = kthread_run(weigh_in_thread, NULL, "bugs");
+
+	/* Long enough for a thread that has ended to be freed. */
+	msleep(500);
+	if (!IS_ERR(thread))
+		kthread_stop(thread);
+	return 0;
+}
+
 /* Function pointers */
 
 typedef long (*operation)(long);
@@ -245,13 +263,48 @@ CASE(pointer_under_own_lock)
 	return 0;
 }
 
+CASE(pointer_with_fpu)
+{
+	kernel_fpu_begin();
+	call(out, 0);
+	kernel_fpu_end();
+	return 0;
+}
+
+CASE(fpu_usable)
+{
+	seq_printf(out, "%d\n", irq_fpu_usable());
+	return 0;
+}
+
+static long descend(long depth)
+{
+	long rest = depth ? OPAQUE(&descend)(depth - 1) : 0;
+
+	OPTIMIZER_HIDE_VAR(rest);
+	return rest + 1;
+}
+
+static long descend_then_fail(long depth)
+{
+	return OPAQUE(&descend)(depth) + ((operation)OPAQUE(0UL))(1);
+}
+
+/* Many entries that have returned lie above the one that fails, and many open ones below it. */
+CASE(pointer_after_many_entries)
+{
+	pr_info("bugs: the lock's holder got %ld\n", bystander_call_twice(descend, descend_then_fail, 40));
+	return 0;
+}
+
 static const struct specimen_case cases[] = {
 	LISTED(stale), LISTED(recursion), LISTED(huge_frame), LISTED(huge_array),
 	LISTED(negative_array), LISTED(recursion_under_lock), LISTED(recursion_in_softirq),
 	LISTED(recursion_in_hardirq), LISTED(recursion_in_worker), LISTED(good_pointers),
 	LISTED(null_pointer), LISTED(user_pointer), LISTED(data_pointer), LISTED(wild_pointer),
 	LISTED(inside_split), LISTED(inside_unsplit), LISTED(inside_core),
-	LISTED(inside_by_tail_call), LISTED(pointer_under_own_lock),
+	LISTED(inside_by_tail_call), LISTED(pointer_under_own_lock), LISTED(recursion_in_thread),
+	LISTED(pointer_with_fpu), LISTED(fpu_usable), LISTED(pointer_after_many_entries),
 };
 
 static int __init bugs_init(void)

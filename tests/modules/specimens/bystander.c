@@ -31,5 +31,26 @@ long bystander_call_locked(long (*function)(long), long argument)
 }
 EXPORT_SYMBOL(bystander_call_locked);
 
+static noinline long call_from_below(long (*function)(long), long argument)
+{
+	char frame[1800];
+
+	barrier_data(frame);
+	return function(argument);
+}
+
+/* Returns the result of the second function, which is called from far down the stack. */
+long bystander_call_twice(long (*first)(long), long (*second)(long), long argument)
+{
+	long result;
+
+	spin_lock(&lock);
+	first(argument);
+	result = call_from_below(second, argument);
+	spin_unlock(&lock);
+	return result;
+}
+EXPORT_SYMBOL(bystander_call_twice);
+
 MODULE_DESCRIPTION("Stays unsplit in elfsplit's tests");
 MODULE_LICENSE("GPL");

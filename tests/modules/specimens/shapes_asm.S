@@ -4,6 +4,7 @@
 #include <linux/linkage.h>
 #include <linux/objtool.h>
 #include <asm/nospec-branch.h>
+#include <asm/segment.h>
 #include <asm/unwind_hints.h>
 
 .macro BARE_START name:req
@@ -128,6 +129,20 @@ SYM_FUNC_START(shape_loop)
 	loop	1b
 	RET
 SYM_FUNC_END(shape_loop)
+
+/* Builds the frame that an interrupt would have, and calls its stub. */
+SYM_FUNC_START(call_interrupt_stub)
+	push	%rbp
+	mov	%rsp, %rbp
+	and	$-16, %rsp
+	push	$__KERNEL_DS
+	push	%rbp
+	pushf
+	push	$__KERNEL_CS
+	CALL_NOSPEC rdi
+	leave
+	RET
+SYM_FUNC_END(call_interrupt_stub)
 
 /* Functions at a fixed distance, as in KVM's emulator. Only the first is ever named. */
 BARE_START element_0

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Runs the assembly of shapes_asm.S. */
 
+#include <asm/desc.h>
+
 #include "specimen.h"
 
 long shape_flags(long value);
@@ -42,8 +44,27 @@ CASE(moved_too_far)
 	return 0;
 }
 
+/* The kernel notes that nobody handles it, and goes on. */
+#define UNUSED_VECTOR 0xd0
+
+void call_interrupt_stub(unsigned long stub);
+
+/* As KVM does for an interrupt that arrives in a guest: the stub has no symbol of its own. */
+CASE(interrupt_stub)
+{
+	struct desc_ptr table;
+
+	store_idt(&table);
+	local_irq_disable();
+	call_interrupt_stub(gate_offset((gate_desc *)table.address + UNUSED_VECTOR));
+	local_irq_enable();
+	seq_puts(out, "good\n");
+	return 0;
+}
+
 static const struct specimen_case cases[] = {
 	LISTED(results), LISTED(jump_table), LISTED(moved_stack), LISTED(moved_too_far),
+	LISTED(interrupt_stub),
 };
 
 static int __init shapes_init(void)

@@ -41,5 +41,6 @@ static inline const char *copy_at(unsigned long address)
 /* From bystander.c, which tests never split. */
 long bystander_double(long value);
 long bystander_call_locked(long (*function)(long), long argument);
+long bystander_call_twice(long (*first)(long), long (*second)(long), long argument);
 
 #endif

@@ -59,7 +59,7 @@ impl Done {
 
 /// `elfsplit relift`
 pub fn relift(args: Args) -> Result<ExitCode> {
-    let done = run(&args, elfsplit::relift)?;
+    let done = run(&args, |bytes| Ok(elfsplit::relift(bytes)?))?;
     if !done.reports.is_empty() {
         writeln!(std::io::stdout(), "relifted {}", count(done.reports.len(), "file"))?;
     }
@@ -67,10 +67,7 @@ pub fn relift(args: Args) -> Result<ExitCode> {
 }
 
 /// Applies `rewrite` to every input. One bad file does not stop the rest.
-pub fn run(
-    args: &Args,
-    rewrite: impl Fn(&[u8]) -> elfsplit::Result<Rewritten> + Sync,
-) -> Result<Done> {
+pub fn run(args: &Args, rewrite: impl Fn(&[u8]) -> Result<Rewritten> + Sync) -> Result<Done> {
     let releases = args.kernel.as_deref().map(kernel_releases).transpose()?;
     let (jobs, mut problems) = args.jobs();
     let clashes = Clashes::new(&jobs);
@@ -123,6 +120,11 @@ pub fn run(
 }
 
 impl Args {
+    /// Whether the command is about a single file.
+    pub fn has_one_file(&self) -> bool {
+        matches!(&self.inputs[..], [input] if !input.is_dir())
+    }
+
     fn jobs(&self) -> (Vec<Job>, Vec<anyhow::Error>) {
         let Some(out_dir) = &self.out_dir else {
             let ([input], Some(output), false) =

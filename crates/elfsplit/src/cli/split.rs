@@ -59,24 +59,30 @@ pub fn run(args: Args) -> Result<ExitCode> {
         only: trimmed(&args.only),
         skip: trimmed(&args.skip),
     };
-    let mut done = rewrite::run(&args.files, |bytes| elfsplit::split(bytes, &options))?;
+    let mut done = rewrite::run(&args.files, |bytes| {
+        let split = elfsplit::split(bytes, &options)?;
+        // Among several files, the name may yet be another's.
+        let unknown = options.only.iter().find(|name| split.report.unmatched.contains(name));
+        unknown
+            .filter(|_| args.files.has_one_file())
+            .map_or(Ok(split), |name| Err(unknown_function(name)))
+    })?;
     if !done.reports.is_empty() {
         let is_nowhere =
             |name: &&String| done.reports.iter().all(|report| report.unmatched.contains(name));
         for name in options.skip.iter().filter(is_nowhere) {
             eprintln!("elfsplit: --skip {name:?} names no function");
         }
-        // A slip here leaves unprotected the very function that the user cares about.
-        done.problems.extend(
-            options
-                .only
-                .iter()
-                .filter(is_nowhere)
-                .map(|name| anyhow!("--only {name:?} names no function")),
-        );
+        done.problems
+            .extend(options.only.iter().filter(is_nowhere).map(|name| unknown_function(name)));
         summarize(&done.reports)?;
     }
     Ok(done.conclude())
+}
+
+/// An error, since a slip here leaves unprotected the very function that the user cares about.
+fn unknown_function(name: &str) -> anyhow::Error {
+    anyhow!("--only {name:?} names no function")
 }
 
 fn summarize(reports: &[Report]) -> Result<()> {

@@ -10,8 +10,8 @@ use elfmodel::code::{
 };
 use elfmodel::elf::constants::STT_FUNC;
 use elfmodel::elf::{Object, SectionId, SymbolId};
-use elfmodel::tables::formats::{ALTERNATIVES, Format, PADDINGS};
-use elfmodel::tables::raw::{self, RawEntry, RawTable};
+use elfmodel::tables::formats::{ALTERNATIVES, PADDINGS};
+use elfmodel::tables::raw::{self, RawTable};
 use elfmodel::{Error, Result, tables};
 
 pub(crate) use decode::decode_one;
@@ -48,33 +48,30 @@ struct Landmarks {
 
 impl Landmarks {
     fn new(object: &Object, tables: &[RawTable]) -> Self {
-        let collect =
-            |format: &Format,
-             places: &dyn Fn(&RawTable, &RawEntry) -> Option<(SectionId, [i64; 2])>| {
-                let mut sections = vec![Vec::new(); object.sections.len()];
-                for table in tables.iter().filter(|table| table.format == format) {
-                    for (section, offsets) in
-                        table.entries.iter().filter_map(|entry| places(table, entry))
-                    {
-                        sections[section.0 as usize].extend(
-                            offsets.iter().filter_map(|&offset| u32::try_from(offset).ok()),
-                        );
-                    }
-                }
-                sections.iter_mut().for_each(|offsets| offsets.sort_unstable());
-                sections
-            };
-        Self {
-            paddings: collect(&PADDINGS, &|_, entry| Some((entry.site.0, [entry.site.1; 2]))),
-            replacement_bounds: collect(&ALTERNATIVES, &|table, entry| {
-                let (symbol, addend) = entry.links[0]?;
-                let (section, start) = object.code_address(symbol, addend)?;
-                Some((
-                    section,
-                    [start, start.saturating_add(table.replacement_length(entry).into())],
-                ))
-            }),
+        let mut paddings = vec![Vec::new(); object.sections.len()];
+        let mut replacement_bounds = paddings.clone();
+        let note = |sections: &mut [Vec<u32>], section: SectionId, offset: i64| {
+            sections[section.0 as usize].extend(u32::try_from(offset).ok());
+        };
+        for table in tables.iter().filter(|table| *table.format == PADDINGS) {
+            table.entries.iter().for_each(|entry| note(&mut paddings, entry.site.0, entry.site.1));
         }
+        for table in tables.iter().filter(|table| *table.format == ALTERNATIVES) {
+            for entry in &table.entries {
+                let start =
+                    entry.links[0].and_then(|(symbol, addend)| object.code_address(symbol, addend));
+                if let Some((section, start)) = start {
+                    let end = start.saturating_add(table.replacement_length(entry).into());
+                    note(&mut replacement_bounds, section, start);
+                    note(&mut replacement_bounds, section, end);
+                }
+            }
+        }
+        paddings
+            .iter_mut()
+            .chain(&mut replacement_bounds)
+            .for_each(|offsets| offsets.sort_unstable());
+        Self { paddings, replacement_bounds }
     }
 }
 

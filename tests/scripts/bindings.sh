@@ -1,4 +1,5 @@
 # shellcheck shell=dash
+# shellcheck disable=SC2086 # $SPLIT is one word, and the prefixes are lists of words
 # Each binding selects the hardened copy for what it names, and for nothing else.
 
 ROOT="as_user 0 0" ALICE="as_user 1000 1000" BOB="as_user 1001 1001"
@@ -21,6 +22,7 @@ refusal() {
 start_sleeper() {
 	rm -f /tmp/question /tmp/answer
 	mkfifo -m 666 /tmp/question /tmp/answer
+	# shellcheck disable=SC2016 # for the inner shell
 	"$@" sh -c 'read -r command </tmp/question; $command >/tmp/answer' &
 	sleep 0.5
 }
@@ -37,7 +39,6 @@ gates_close() {
 	is "gates are NOPs again after $1" off "$(status gates)"
 }
 
-# shellcheck disable=SC2086 # the prefixes are lists of words
 bind_processes() {
 	is "bound process" "H bb bb b b" "$(everywhere hardened)"
 	is "its parent" base "$($TASK)"
@@ -60,7 +61,6 @@ bind_processes() {
 	gates_close "the last bound process"
 }
 
-# shellcheck disable=SC2086
 bind_users() {
 	start_sleeper $ALICE
 	printf '\357\273\2777, 1000\r\n' >$SPLIT/hdn_uid_list

@@ -1,4 +1,5 @@
 # shellcheck shell=dash
+# shellcheck disable=SC2086 # $SPLIT, from expect.sh, is one word
 # The same bugs on the hardened copy.
 
 # stopped FILE STATUS PATTERN: reading the file logs one violation, and nothing else happens.

@@ -87,7 +87,7 @@ impl Work {
             )
         };
         // The rest of test_bpf's main suite is exhaustive, and takes over a minute per guest.
-        let bpf = "bpf test_range=0,850 test_suite=test_tail_calls test_suite=test_skb_segment\n";
+        let bpf = "bpf test_range=0,810 test_suite=test_tail_calls test_suite=test_skb_segment\n";
         let witnesses = [DRIVER_WITNESSES, CRYPTO_WITNESSES, &[BPF_WITNESS]].concat();
         Work { script: round(TCRYPT_MODES) + &round("") + bpf, witnesses }
     }

@@ -95,7 +95,7 @@ static const struct node cycle = { &cycle, 1 };
 
 static noinline long weigh(const struct node *node)
 {
-	long rest = node->next ? weigh(OPAQUE(node->next)) : 0;
+	long rest = node->next ? weigh(node->next) : 0;
 
 	OPTIMIZER_HIDE_VAR(rest);
 	return rest + node->weight;
@@ -103,7 +103,7 @@ static noinline long weigh(const struct node *node)
 
 static long weigh_cycle(long unused)
 {
-	return weigh(&cycle);
+	return weigh(OPAQUE(&cycle));
 }
 
 static noinline long fill_huge_frame(void)
@@ -117,7 +117,7 @@ static noinline long fill_huge_frame(void)
 
 CASE(recursion)
 {
-	seq_printf(out, "%ld\n", weigh(&cycle));
+	seq_printf(out, "%ld\n", weigh(OPAQUE(&cycle)));
 	return 0;
 }
 
@@ -149,19 +149,19 @@ CASE(recursion_under_lock)
 
 static void weigh_in_timer(struct timer_list *timer)
 {
-	weigh(&cycle);
+	weigh(OPAQUE(&cycle));
 	pr_info("bugs: the timer finished\n");
 }
 
 static void weigh_in_irq(struct irq_work *work)
 {
-	weigh(&cycle);
+	weigh(OPAQUE(&cycle));
 	pr_info("bugs: the interrupt finished\n");
 }
 
 static void weigh_in_work(struct work_struct *work)
 {
-	weigh(&cycle);
+	weigh(OPAQUE(&cycle));
 	pr_info("bugs: the work finished\n");
 }
 
@@ -192,7 +192,7 @@ CASE(recursion_in_worker)
 
 static int weigh_in_thread(void *unused)
 {
-	return weigh(&cycle);
+	return weigh(OPAQUE(&cycle));
 }
 
 CASE(recursion_in_thread)

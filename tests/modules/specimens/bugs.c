@@ -240,13 +240,13 @@ CASE(null_pointer) { return call(out, 0); }
 CASE(user_pointer) { return call(out, current->mm->start_code); }
 CASE(data_pointer) { return call(out, (unsigned long)table_of_numbers); }
 CASE(wild_pointer) { return call(out, 0xdead000000000100); }
-CASE(inside_split) { return call(out, (unsigned long)triple + PREAMBLE); }
+CASE(inside_split) { return call(out, (unsigned long)OPAQUE(&triple) + PREAMBLE); }
 CASE(inside_unsplit) { return call(out, (unsigned long)bystander_double + PREAMBLE); }
 CASE(inside_core) { return call(out, (unsigned long)ktime_get + PREAMBLE); }
 
 CASE(inside_by_tail_call)
 {
-	tail_call((operation)OPAQUE((unsigned long)triple + PREAMBLE), 7);
+	tail_call((operation)((unsigned long)OPAQUE(&triple) + PREAMBLE), 7);
 	seq_puts(out, "called\n");
 	return 0;
 }
@@ -257,7 +257,7 @@ CASE(pointer_under_own_lock)
 
 	rcu_read_lock();
 	spin_lock_irq(&lock);
-	call(out, (unsigned long)triple + PREAMBLE);
+	call(out, (unsigned long)OPAQUE(&triple) + PREAMBLE);
 	spin_unlock_irq(&lock);
 	rcu_read_unlock();
 	return 0;

@@ -70,6 +70,8 @@ fn a_seed_fixes_the_output_and_the_signature_goes() {
     assert!(desk.read("a.ko") == desk.read("b.ko"));
     assert!(desk.read("a.ko") != desk.read("c.ko") && desk.read("d.ko") != desk.read("e.ko"));
     desk.run("verify d.ko --original romfs.ko", 0);
+    let (stdout, stderr) = desk.run("verify romfs.ko --original romfs.ko", 1);
+    assert_has(&(stdout + &stderr), "romfs.ko: not rewritten");
 }
 
 /// The layout that the interface promises, read with binutils and not with our own code.
@@ -121,6 +123,7 @@ fn bad_files_are_named_with_their_cause_and_stop_nothing() {
         "cp romfs.ko in/good.ko; head -c 9000 romfs.ko >in/short.ko; xz -c romfs.ko | head -c 3000 >in/short.ko.xz
          : >in/empty.ko; echo text >in/text.ko; cp /bin/true in/program.ko; printf 'BC\\300\\336' >in/clang.o
          echo 'int f(void) { return 1; }' >f.c; gcc -c -flto f.c -o in/gcc.o; gcc -c -m32 f.c -o in/i386.o
+         strip --strip-unneeded -o in/stripped.ko romfs.ko
          objcopy --rename-section .return_sites=.mystery_sites romfs.ko in/table.ko",
     );
     let (stdout, stderr) = desk.run("split in missing.ko --out-dir out --report report.json", 1);
@@ -133,6 +136,7 @@ fn bad_files_are_named_with_their_cause_and_stop_nothing() {
         "in/short.ko: truncated",
         "in/short.ko.xz: truncated or damaged xz",
         "in/split.ko: already split",
+        "in/stripped.ko: not supported: its local symbols were stripped",
         "in/table.ko: unknown table .mystery_sites",
         "in/text.ko: not an ELF file",
         "missing.ko: No such file",

@@ -115,6 +115,11 @@ fn pair_folders(rewritten: &Path, original: &Path) -> (Vec<Pair>, Vec<anyhow::Er
 fn check(pair: &Pair) -> Result<Verdict> {
     let original = files::read_module(&pair.original)?;
     let rewritten = files::read_module(&pair.rewritten)?;
+    anyhow::ensure!(
+        rewritten != original,
+        "{}: not rewritten: it is the original",
+        pair.rewritten.display()
+    );
     verify::check(&original, &rewritten).with_context(|| pair.rewritten.display().to_string())
 }
 

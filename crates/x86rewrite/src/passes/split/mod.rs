@@ -8,8 +8,8 @@ mod plan;
 
 use std::collections::HashSet;
 
-use elfmodel::code::{Copies, Flow, Kind, Patches, Piece, PieceId, Placement, Program};
-use elfmodel::elf::constants::SHF_EXECINSTR;
+use elfmodel::code::{Copies, Flow, Kind, Patches, Piece, PieceId, Placement, Program, Traits};
+use elfmodel::elf::constants::{SHF_EXECINSTR, STB_LOCAL, STT_FUNC};
 use elfmodel::elf::{Object, SectionId};
 use elfmodel::tables::orc::UnwindId;
 use elfmodel::{Error, Result, build_id};
@@ -68,6 +68,7 @@ pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, 
         refuse_split(&object)?;
         let code_before = code_size(&object);
         let program = lift(object)?;
+        refuse_stripped(&program)?;
         let plan = Plan::new(&program, request, &stuck_functions);
         let left_alone = plan.left_alone(&program);
         let descriptor =
@@ -117,6 +118,22 @@ pub fn refuse_split(object: &Object) -> Result<()> {
         Some(_) => Err(Error::AlreadySplit),
         None => Ok(()),
     }
+}
+
+/// Static functions without symbols would stay unhardened, and fail the pointer check at run time.
+fn refuse_stripped(program: &Program) -> Result<()> {
+    let has_locals = program
+        .object
+        .symbols
+        .iter()
+        .any(|symbol| symbol.kind == STT_FUNC && symbol.binding == STB_LOCAL);
+    let mut unnamed = program.pieces.iter().filter(|piece| piece.kind == Kind::Unnamed);
+    if !has_locals && unnamed.any(|piece| piece.body.iter().any(|insn| insn.is(Traits::TRACE))) {
+        return Err(Error::Unsupported(
+            "its local symbols were stripped; strip only debug information".into(),
+        ));
+    }
+    Ok(())
 }
 
 fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result<Copies> {

@@ -11,7 +11,7 @@ endif
 
 build:
 	@scripts/setup build
-	cargo build --locked --release --bin elfsplit
+	cargo build --locked --release --bin elfsplit --bin partition
 
 demo: build
 	@scripts/setup guest

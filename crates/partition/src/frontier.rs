@@ -1,0 +1,131 @@
+//! Every partition that is best for some λ.
+//!
+//! Take a region that is all in user space at one λ and all in the kernel at a higher one, and cut
+//! it at the λ where those two tie. If nothing is better there, the region moves as one, and that λ
+//! is a breakpoint. Otherwise the cut divides it into a part that moves sooner and one that moves
+//! later, and each is such a region again. So each cut is made on a smaller graph than the last.
+
+use std::cmp::Ordering;
+
+use ethnum::I256;
+use profile::Side;
+use serde::Serialize;
+
+use crate::Problem;
+use crate::cut::Region;
+use crate::problem::to_nanoseconds;
+
+/// A partition that is best from its `lambda` up to the next point's.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Point<'a> {
+    /// Where it ties with the point before.
+    pub lambda: f64,
+    /// The size of its kernel side.
+    pub kernel_size: u64,
+    /// The cost of the calls between its sides.
+    pub cut_cost_ns: f64,
+    /// What its kernel side has beyond those of the points before, in the profile's order.
+    pub adds: Vec<&'a str>,
+}
+
+/// Functions that join the kernel side together.
+struct Step {
+    functions: Vec<usize>,
+    size: I256,
+    /// How much less the cut costs once they have; never zero.
+    saving: I256,
+}
+
+impl Step {
+    /// Those that save more for their size join sooner.
+    fn order(&self, other: &Self) -> Ordering {
+        (self.size * other.saving).cmp(&(other.size * self.saving))
+    }
+}
+
+impl<'a> Problem<'a> {
+    /// The points, in rising λ. The first is at 0.
+    pub fn frontier(&self) -> Vec<Point<'a>> {
+        let mut steps = find_steps(Region::of(self));
+        steps.sort_by(Step::order);
+        // Functions that save something and have no size belong to the first point.
+        let (free, steps) = steps.split_at(steps.partition_point(|step| step.size == 0));
+        let mut first = self.smallest_kernel();
+        free.iter().flat_map(|step| &step.functions).for_each(|&function| first[function] = true);
+        let (mut kernel_size, mut cut_cost) = (self.kernel_size(&first), self.cut_cost(&first));
+        let point = |lambda, kernel_size, cut_cost, mut functions: Vec<usize>| {
+            functions.sort_unstable();
+            let adds = functions.into_iter().map(|function| self.name(function)).collect();
+            Point { lambda, kernel_size, cut_cost_ns: to_nanoseconds(cut_cost), adds }
+        };
+
+        let mut points =
+            vec![point(0.0, kernel_size, cut_cost, self.members(&first, Side::Kernel).collect())];
+        for steps in steps.chunk_by(|a, b| a.order(b).is_eq()) {
+            kernel_size += steps.iter().map(|step| step.size.as_u64()).sum::<u64>();
+            cut_cost -= steps.iter().map(|step| step.saving).sum::<I256>();
+            // λ * saving / total cost = (1 - λ) * size / total size
+            let against = steps[0].size * self.total_cost;
+            let whole = against + steps[0].saving * I256::from(self.total_size);
+            let functions = steps.iter().flat_map(|step| step.functions.iter().copied()).collect();
+            points.push(point(against.as_f64() / whole.as_f64(), kernel_size, cut_cost, functions));
+        }
+        points
+    }
+}
+
+fn find_steps(open: Region) -> Vec<Step> {
+    let mut steps = Vec::new();
+    // What is not in the kernel when only cost counts never is.
+    let ever = open.smallest_best(I256::ONE, I256::ZERO);
+    let mut pending = connected_parts(halve(open, &ever).swap_remove(0));
+    while let Some(region) = pending.pop() {
+        let size = I256::from(region.members.iter().map(|member| member.size).sum::<u64>());
+        let saving = region.members.iter().map(|member| member.pull).sum();
+        let sooner = if region.members.len() > 1 && size > 0 {
+            region.smallest_best(size, saving)
+        } else {
+            Vec::new()
+        };
+        if sooner.contains(&true) {
+            pending.extend(halve(region, &sooner).into_iter().flat_map(connected_parts));
+        } else {
+            steps.push(Step {
+                functions: region.members.iter().map(|member| member.function).collect(),
+                size,
+                saving,
+            });
+        }
+    }
+    steps
+}
+
+/// The members on the kernel side, and the others.
+fn halve(region: Region, in_kernel: &[bool]) -> Vec<Region> {
+    region.divide(&in_kernel.iter().map(|&stays| usize::from(!stays)).collect::<Vec<_>>(), 2)
+}
+
+/// Parts with no edge between them do not affect each other, and most are single functions.
+fn connected_parts(region: Region) -> Vec<Region> {
+    fn root(parents: &mut [usize], mut node: usize) -> usize {
+        while parents[node] != node {
+            parents[node] = parents[parents[node]];
+            node = parents[node];
+        }
+        node
+    }
+    let mut parents: Vec<_> = (0..region.members.len()).collect();
+    for edge in &region.edges {
+        let [a, b] = edge.ends.map(|end| root(&mut parents, end));
+        parents[a.max(b)] = a.min(b);
+    }
+    // A root is the first member of its part.
+    let (mut parts, mut count) = (Vec::with_capacity(parents.len()), 0);
+    for node in 0..parents.len() {
+        let root = root(&mut parents, node);
+        parts.push(if root == node { count } else { parts[root] });
+        count += usize::from(root == node);
+    }
+    region.divide(&parts, count)
+}

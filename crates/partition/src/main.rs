@@ -1,0 +1,189 @@
+//! The `partition` command.
+
+mod files;
+mod tables;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
+use partition::{Lambda, Problem};
+use profile::import::{self, Import};
+use profile::{Profile, Side};
+
+/// Finds the best division of a kernel module between kernel and user space, from its profile.
+#[derive(Parser)]
+#[command(
+    name = "partition",
+    version,
+    after_help = "Exit status: 0 done; 1 an input was refused; 2 wrong usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// The best partition for one balance
+    Solve {
+        #[command(flatten)]
+        common: Common,
+        /// From 0, the smallest kernel, to 1, the least cost
+        #[arg(long, value_name = "L", allow_negative_numbers = true)]
+        lambda: Lambda,
+        /// How to solve it
+        #[arg(long, default_value = "mincut", value_parser = ["mincut"])]
+        solver: String,
+        /// Also write the problem as a 0-1 program, in the CPLEX LP format
+        #[arg(long, value_name = "FILE")]
+        lp: Option<PathBuf>,
+    },
+    /// Every partition that is best for some balance
+    Frontier {
+        #[command(flatten)]
+        common: Common,
+        /// Also write a page to explore them in
+        #[arg(long, value_name = "FILE")]
+        html: Option<PathBuf>,
+    },
+    /// A profile from the kernel's own tracers
+    Import {
+        #[command(flatten)]
+        trace: Trace,
+        /// A profile that gives the module's functions; its counts are replaced
+        #[arg(long, value_name = "PROFILE")]
+        graph: PathBuf,
+        /// Where to write the profile
+        #[arg(short, long, value_name = "OUT")]
+        output: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Trace {
+    /// The text of ftrace's function tracer
+    #[arg(long, value_name = "FILE")]
+    ftrace: Option<PathBuf>,
+    /// Folded stacks, as for a flame graph
+    #[arg(long, value_name = "FILE")]
+    folded: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// Profiles of one module, which add up
+    #[arg(value_name = "PROFILE", required = true)]
+    profiles: Vec<PathBuf>,
+    /// Put a function on one side, in place of the profile's pin
+    #[arg(long = "pin", value_name = "NAME=kernel|user", value_parser = parse_pin)]
+    pins: Vec<(String, Side)>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_pin(text: &str) -> Result<(String, Side), &'static str> {
+    match text.rsplit_once('=') {
+        Some((name, side)) if side.eq_ignore_ascii_case("kernel") => {
+            Ok((name.into(), Side::Kernel))
+        }
+        Some((name, side)) if side.eq_ignore_ascii_case("user") => Ok((name.into(), Side::User)),
+        _ => Err("expected NAME=kernel or NAME=user"),
+    }
+}
+
+impl Common {
+    fn load(&self) -> Result<Profile> {
+        let mut profile = files::read(&self.profiles[0], Profile::from_bytes)?;
+        for path in &self.profiles[1..] {
+            profile = files::read(path, |bytes| profile.merge(Profile::from_bytes(bytes)?))?;
+        }
+        for (name, side) in &self.pins {
+            ensure!(
+                !self.pins.iter().any(|other| other.0 == *name && other.1 != *side),
+                "--pin puts {name:?} on both sides"
+            );
+            let function = profile.functions.iter_mut().find(|function| function.name == *name);
+            function.with_context(|| format!("--pin: unknown function {name:?}"))?.pin =
+                Some(*side);
+        }
+        Ok(profile)
+    }
+}
+
+fn solve(common: &Common, lambda: Lambda, lp: Option<&Path>) -> Result<String> {
+    let profile = common.load()?;
+    let problem = Problem::new(&profile)?;
+    if let Some(path) = lp {
+        files::write(path, &common.profiles, |file| problem.write_lp(lambda, file))?;
+    }
+    let partition = problem.solve(lambda);
+    Ok(if common.json {
+        serde_json::to_string_pretty(&partition)?
+    } else {
+        tables::partition(&partition, problem.total_size())
+    })
+}
+
+fn frontier(common: &Common, html: Option<&Path>) -> Result<String> {
+    #[derive(serde::Serialize)]
+    struct Frontier<T> {
+        points: T,
+    }
+    let profile = common.load()?;
+    let problem = Problem::new(&profile)?;
+    let points = problem.frontier();
+    if let Some(path) = html {
+        files::write(path, &common.profiles, |file| {
+            file.write_all(problem.page(&points).as_bytes())
+        })?;
+    }
+    Ok(if common.json {
+        serde_json::to_string_pretty(&Frontier { points })?
+    } else {
+        tables::frontier(&points, problem.total_size())
+    })
+}
+
+fn import(trace: Trace, graph_path: PathBuf, output: &Path) -> Result<String> {
+    let graph = files::read(&graph_path, Profile::from_bytes)?;
+    let importer = if trace.ftrace.is_some() { import::ftrace } else { import::folded };
+    let path = trace.ftrace.or(trace.folded).context("no trace")?;
+    let Import { profile, gaps, .. } = files::read(&path, |bytes| importer(&graph, bytes))?;
+    if gaps > 0 {
+        eprintln!(
+            "partition: {}: the tracer lost events, so counts are too low; give it a larger buffer_size_kb",
+            path.display()
+        );
+    }
+    let text = serde_json::to_string_pretty(&profile)?;
+    files::write(output, &[path, graph_path], |file| writeln!(file, "{text}"))?;
+    let used = profile.calls.iter().filter(|call| call.count > 0).count();
+    Ok(format!("the trace used {used} of {} edges", profile.calls.len()))
+}
+
+fn run(command: Command) -> Result<()> {
+    let text = match command {
+        Command::Solve { common, lambda, lp, .. } => solve(&common, lambda, lp.as_deref()),
+        Command::Frontier { common, html } => frontier(&common, html.as_deref()),
+        Command::Import { trace, graph, output } => import(trace, graph, &output),
+    }?;
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse().command) else {
+        return ExitCode::SUCCESS;
+    };
+    if error
+        .downcast_ref::<io::Error>()
+        .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    {
+        eprintln!("partition: {}", tables::printable(&format!("{error:#}")));
+    }
+    ExitCode::FAILURE
+}

@@ -19,12 +19,17 @@ const PATIENCE: usize = 512;
 
 /// Whether a function is compiled code, which passes no flags in or out: tracing would destroy them.
 pub(crate) fn is_traced(program: &Program, piece: PieceId) -> bool {
-    program[program.owner(piece)].body.iter().take(2).any(|insn| insn.is(Traits::TRACE))
+    program[program.owner(piece)].is_traced()
 }
 
 /// Whether the flags before the instruction at `index` may be read, here or by an unusual caller.
 pub(crate) fn are_live(program: &Program, piece: PieceId, index: usize) -> bool {
     search(program, (piece, index), !is_traced(program, piece))
+}
+
+/// The same just after a function's preamble, where a tracing call has left no flag alive.
+pub(crate) fn are_live_at_entry(program: &Program, function: PieceId, index: usize) -> bool {
+    !is_traced(program, function) && are_live(program, function, index)
 }
 
 /// Whether code after the call at `index` reads the flags that the callee leaves.

@@ -1,6 +1,6 @@
 //! A stretch of code that moves as one.
 
-use super::{Flow, Insn, Label};
+use super::{Flow, Insn, Label, Traits};
 use crate::elf::{SectionId, SymbolId};
 
 /// Names a piece of a [`Program`](super::Program).
@@ -89,6 +89,11 @@ impl Piece {
     /// The symbols for the whole of it: its name and any aliases.
     pub fn names(&self) -> impl Iterator<Item = SymbolId> {
         self.symbols.iter().filter(|(_, mark)| *mark == Mark::Body).map(|&(symbol, _)| symbol)
+    }
+
+    /// Whether it begins with the function tracer's call, as compiled functions do.
+    pub fn is_traced(&self) -> bool {
+        self.body.iter().take(2).any(|insn| insn.is(Traits::TRACE))
     }
 
     /// The body up to the end mark.

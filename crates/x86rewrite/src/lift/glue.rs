@@ -48,9 +48,7 @@ fn addressed_functions(program: &Program) -> Vec<bool> {
 
 /// A function with neither the kernel's padding nor a tracing call, as assembly macros make them.
 fn is_bare(piece: &Piece) -> bool {
-    piece.kind == Kind::Function
-        && piece.lead.is_empty()
-        && !piece.body.iter().take(2).any(|insn| insn.is(Traits::TRACE))
+    piece.kind == Kind::Function && piece.lead.is_empty() && !piece.is_traced()
 }
 
 /// A local function that nothing names can only be reached by adding to a neighbour's address.

@@ -5,9 +5,7 @@ mod gaps;
 mod glue;
 
 use elfmodel::code::extents::{self, Extent, PADDING_PREFIX};
-use elfmodel::code::{
-    Flow, Kind, Mark, Origins, Piece, PieceId, Placement, Program, Target, Traits,
-};
+use elfmodel::code::{Flow, Kind, Mark, Origins, Piece, PieceId, Placement, Program, Target};
 use elfmodel::elf::constants::STT_FUNC;
 use elfmodel::elf::{Object, SectionId, SymbolId};
 use elfmodel::tables::formats::{ALTERNATIVES, PADDINGS};
@@ -158,10 +156,9 @@ fn mark_other_symbols(program: &mut Program, piece: PieceId, extent: &Extent) {
 /// Objects do not record the alignment that a function asked for, so it keeps what it has.
 fn placement(program: &Program, piece: PieceId) -> Placement {
     let piece = &program[piece];
-    let is_compiled = piece.body.iter().take(2).any(|insn| insn.is(Traits::TRACE));
     let most: u32 = match piece.kind {
         Kind::Cold | Kind::Fragment => 1,
-        Kind::Function if is_compiled => 16,
+        Kind::Function if piece.is_traced() => 16,
         Kind::Function => 64,
         Kind::Unnamed | Kind::Data | Kind::Padding => return Placement::Congruent,
     };

@@ -44,8 +44,7 @@ pub(super) fn insert(
         let start = after_preamble(&context.program[piece]);
         let size;
         (prologue_end, size) = prologue(&context.program, patches, start, changes);
-        let is_traced = flags::is_traced(&context.program, piece);
-        let keep_flags = !is_traced && flags::are_live(&context.program, piece, start);
+        let keep_flags = flags::are_live_at_entry(&context.program, piece, start);
         let mut asm = Asm::at(&mut context.program, piece, start);
         stubs.check(&mut asm, size, keep_flags);
         insert_at_entry(patches, start, asm.finish());

@@ -26,8 +26,7 @@ use crate::runtime::Import;
 
 pub(super) fn insert(context: &mut Context, base: PieceId, hardened: PieceId) -> Result<Patches> {
     let index = after_preamble(&context.program[base]);
-    let keep_flags =
-        !flags::is_traced(&context.program, base) && flags::are_live(&context.program, base, index);
+    let keep_flags = flags::are_live_at_entry(&context.program, base, index);
     let key = context.import(Import::Bound)?;
     let filter = if keep_flags { None } else { Some(context.import(Import::Context)?) };
     let decide = context.import(if keep_flags { Import::GatePushed } else { Import::Gate })?;

@@ -4,6 +4,9 @@ mod check;
 pub mod import;
 mod merge;
 mod read;
+mod stored;
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -34,25 +37,27 @@ impl Error {
 
 /// A profile.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(from = "stored::Profile", into = "stored::Profile")]
 pub struct Profile {
     format: String,
     version: u64,
     /// The module's name.
     pub module: String,
     /// What crossing between kernel and user space costs, if it was measured.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<Cost>,
     /// The module's functions.
     pub functions: Vec<Function>,
     /// The calls. Several with the same ends add up.
     pub calls: Vec<Call>,
+    /// Why a function has its pin, by the function's name.
+    pub pin_reasons: BTreeMap<String, String>,
 }
 
 impl Profile {
     /// A profile in the newest version of the format, with the default cost.
     pub fn new(module: String, functions: Vec<Function>, calls: Vec<Call>) -> Self {
-        Self { format: FORMAT.into(), version: VERSION, module, cost: None, functions, calls }
+        let (format, pin_reasons) = (FORMAT.into(), BTreeMap::new());
+        Self { format, version: VERSION, module, cost: None, functions, calls, pin_reasons }
     }
 }
 

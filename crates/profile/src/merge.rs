@@ -22,6 +22,9 @@ impl Profile {
         self.cost = self.cost.or(other.cost);
         self.add_functions(other.functions)?;
         self.add_calls(other.calls)?;
+        for (name, reason) in other.pin_reasons {
+            self.pin_reasons.entry(name).or_insert(reason);
+        }
         self.check()?;
         Ok(self)
     }

@@ -19,6 +19,7 @@
 #ifndef __ASSEMBLY__
 
 #include <linux/if.h>
+#include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/mutex.h>
 #include <linux/percpu.h>
@@ -26,6 +27,10 @@
 
 /* Guards every change of a binding, and the gates' state. */
 extern struct mutex elfsplit_mutex;
+
+/* calibrate.c */
+
+extern struct miscdevice elfsplit_calibrate_device;
 
 /* context.c */
 

@@ -18,11 +18,16 @@ static int __init elfsplit_init(void)
 	err = elfsplit_process_init();
 	if (err)
 		goto exit_modules;
-	err = elfsplit_sysfs_init();
+	err = misc_register(&elfsplit_calibrate_device);
 	if (err)
 		goto exit_process;
+	err = elfsplit_sysfs_init();
+	if (err)
+		goto exit_calibrate;
 	return 0;
 
+exit_calibrate:
+	misc_deregister(&elfsplit_calibrate_device);
 exit_process:
 	elfsplit_process_exit();
 exit_modules:
@@ -35,6 +40,7 @@ exit_gate:
 static void __exit elfsplit_exit(void)
 {
 	elfsplit_sysfs_exit();
+	misc_deregister(&elfsplit_calibrate_device);
 	elfsplit_process_exit();
 	elfsplit_modules_exit();
 	elfsplit_gate_exit();

@@ -9,6 +9,7 @@
 //! # Ok(()) }
 //! ```
 
+pub mod graph;
 mod inspect;
 mod options;
 mod report;

@@ -30,10 +30,14 @@ enum Command {
     Verify(cli::verify::Args),
     /// Show a module's functions, copies, label and tables
     Inspect(cli::inspect::Args),
+    /// Write a module's static call graph, as a profile with zero counts
+    Graph(cli::graph::Args),
     /// Boot a stock kernel in QEMU, load modules, and run a command or a shell
     Try(cli::try_modules::Args),
     /// Run a command and its children on the hardened copy
     Run(cli::run::Args),
+    /// Measure what a call between the kernel and user space costs on this machine
+    Calibrate(cli::calibrate::Args),
     /// Fetch a stock kernel without installing it, and print where it is
     Kernel(cli::kernel::Args),
     /// Lift modules and write them again unchanged, to tell a fault of the model from one of a pass
@@ -45,6 +49,8 @@ fn main() -> ExitCode {
         Command::Split(args) => cli::split::run(args),
         Command::Verify(args) => cli::verify::run(args),
         Command::Inspect(args) => cli::inspect::run(args),
+        Command::Graph(args) => cli::graph::run(args),
+        Command::Calibrate(args) => cli::calibrate::run(args),
         Command::Try(args) => cli::try_modules::run(args),
         Command::Run(args) => cli::run::run(args),
         Command::Kernel(args) => cli::kernel::run(args),

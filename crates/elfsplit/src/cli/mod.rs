@@ -1,7 +1,9 @@
 //! One file for each command, and the plumbing that they share.
 
 mod batch;
+pub mod calibrate;
 mod files;
+pub mod graph;
 pub mod inspect;
 pub mod kernel;
 pub mod rewrite;

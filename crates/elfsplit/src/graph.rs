@@ -1,0 +1,1 @@
+//! The static call graph of a module, as a profile.

@@ -1,6 +1,7 @@
 //! Lifting, passes and layout for x86-64 kernel objects.
 
 mod asm;
+pub mod calls;
 mod flags;
 mod layout;
 mod lift;

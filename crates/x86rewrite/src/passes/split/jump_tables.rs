@@ -22,7 +22,7 @@ struct Use {
 }
 
 /// The jump tables of a program.
-pub(in crate::passes) struct JumpTables {
+pub(crate) struct JumpTables {
     /// By the start of their tables.
     uses: Vec<Use>,
     jumps: HashSet<(PieceId, usize)>,
@@ -31,7 +31,7 @@ pub(in crate::passes) struct JumpTables {
 }
 
 impl JumpTables {
-    pub(super) fn find(program: &Program) -> Self {
+    pub(crate) fn find(program: &Program) -> Self {
         let mut found = Self {
             uses: Vec::new(),
             jumps: HashSet::new(),
@@ -62,12 +62,12 @@ impl JumpTables {
     }
 
     /// Whether the instruction at `index` jumps through a table.
-    pub(in crate::passes) fn serves(&self, piece: PieceId, index: usize) -> bool {
+    pub(crate) fn serves(&self, piece: PieceId, index: usize) -> bool {
         self.jumps.contains(&(piece, index))
     }
 
     /// Whether one of the program's pointers is an entry of a table.
-    pub(super) fn holds(&self, pointer: usize) -> bool {
+    pub(crate) fn holds(&self, pointer: usize) -> bool {
         self.members[pointer]
     }
 

@@ -2,7 +2,7 @@
 
 mod descriptor;
 mod gate;
-pub(super) mod jump_tables;
+pub(crate) mod jump_tables;
 mod outcome;
 mod plan;
 
@@ -121,7 +121,7 @@ pub fn refuse_split(object: &Object) -> Result<()> {
 }
 
 /// Static functions without symbols would stay unhardened, and fail the pointer check at run time.
-fn refuse_stripped(program: &Program) -> Result<()> {
+pub fn refuse_stripped(program: &Program) -> Result<()> {
     let has_locals = program
         .object
         .symbols

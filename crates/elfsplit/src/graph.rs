@@ -1,1 +1,0 @@
-//! The static call graph of a module, as a profile.

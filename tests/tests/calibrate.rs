@@ -1,0 +1,42 @@
+//! `elfsplit calibrate` in a guest. No time is judged, only what must hold of any measurement.
+
+use std::time::Duration;
+
+use guest::{Guest, Series};
+use product_tests::{OrFail, elfsplit_binary, stock_kernel, succeeded};
+use profile::{Cost, Function, Profile};
+
+fn calibrate(series: Series) {
+    let function = Function { name: "f".into(), size: 1, ..Function::default() };
+    let mut profile = Profile::new("m".into(), vec![function], Vec::new());
+    let kernel = stock_kernel(series);
+    let guest = Guest::new(&kernel)
+        .provide("elfsplit")
+        .program(elfsplit_binary())
+        .file("/profile.json", serde_json::to_vec(&profile).or_fail())
+        .timeout(Duration::from_secs(180));
+    let checks = include_str!("../scripts/calibrate.sh");
+    let script = format!("{}{checks}", include_str!("../scripts/expect.sh"));
+    let outcome = succeeded(guest.run_script(&script));
+
+    let expected =
+        checks.lines().filter(|line| line.starts_with("is ") || line.starts_with("has "));
+    let passed = outcome.stdout.lines().filter(|line| line.starts_with("ok "));
+    assert_eq!(passed.count(), expected.count(), "{}{}", outcome.stdout, outcome.stderr);
+
+    let (printed, stored) = outcome.stderr.split_once('\n').expect("a cost and a profile");
+    let cost: Cost = serde_json::from_str(printed).or_fail();
+    assert!(cost.call_ns > 0.0 && cost != Cost::default(), "{cost:?}");
+    profile.cost = Some(cost);
+    assert_eq!(Profile::from_bytes(stored.as_bytes()).or_fail(), profile);
+}
+
+#[test]
+fn calibrates_on_6_1() {
+    calibrate(Series::V6_1);
+}
+
+#[test]
+fn calibrates_on_6_12() {
+    calibrate(Series::V6_12);
+}

@@ -133,6 +133,13 @@ impl<'a> Guest<'a> {
         self
     }
 
+    /// Lets the guest work its own PS/2 mouse, with the commands `mouse move DX DY`,
+    /// `mouse press BUTTON` and `mouse release BUTTON`. Each returns before its event arrives.
+    pub fn mouse(mut self) -> Self {
+        self.machine.mouse = true;
+        self
+    }
+
     /// Sets the number of CPUs.
     pub fn cpus(mut self, count: u32) -> Self {
         self.machine.cpus = count;

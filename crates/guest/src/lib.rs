@@ -28,6 +28,7 @@ mod module;
 mod module_index;
 mod module_set;
 mod monitor;
+mod mouse;
 mod outcome;
 mod qemu;
 mod root_filesystem;

@@ -35,6 +35,9 @@ pub(crate) fn watch(mut qemu: Qemu, folder: TempDir, guest: &mut Guest) -> Resul
             }
         }
         qemu.reports.read_more()?;
+        if let Some(mouse) = &mut qemu.mouse {
+            mouse.follow(&qemu.reports.bytes)?;
+        }
         // QEMU has opened them all by now. Removed this early, they are gone after a kill too.
         if !qemu.log.bytes.is_empty() {
             drop(folder.take());

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use crate::error::{At, Error, Result};
+use crate::mouse::Mouse;
 use crate::tool::Tool;
 
 /// The serial ports from `ttyS0` on, and their interrupts. ISA interrupts cannot be shared.
@@ -24,6 +25,7 @@ pub(crate) struct Machine {
     pub initramfs: Option<PathBuf>,
     pub disks: Vec<PathBuf>,
     pub nic_pairs: Vec<String>,
+    pub mouse: bool,
     pub count_instructions: bool,
     pub interactive: bool,
     pub kvm: bool,
@@ -39,6 +41,7 @@ impl Default for Machine {
             initramfs: None,
             disks: Vec::new(),
             nic_pairs: Vec::new(),
+            mouse: false,
             count_instructions: false,
             interactive: false,
             kvm: false,
@@ -62,6 +65,7 @@ impl Machine {
         self.add_ports(&mut command, folder);
         self.add_disks(&mut command)?;
         self.add_nics(&mut command);
+        let mouse = self.mouse.then(|| Mouse::attach(&mut command, folder)).transpose()?;
 
         let terminal = || if self.interactive { Stdio::inherit() } else { Stdio::null() };
         let path = folder.join("qemu");
@@ -72,6 +76,7 @@ impl Machine {
             stdout: stdout?,
             stderr: stderr?,
             reports: reports?,
+            mouse,
             complaints: Tail::create(path)?,
             child: command.spawn().at(&setpriv)?,
         })
@@ -135,7 +140,7 @@ impl Machine {
 }
 
 /// In QEMU's options a comma is written twice.
-fn escape(value: impl ToString) -> String {
+pub(crate) fn escape(value: impl ToString) -> String {
     value.to_string().replace(',', ",,")
 }
 
@@ -147,7 +152,7 @@ pub(crate) struct Tail {
 }
 
 impl Tail {
-    fn create(path: PathBuf) -> Result<Tail> {
+    pub fn create(path: PathBuf) -> Result<Tail> {
         let file = File::options().create(true).append(true).read(true).open(&path).at(&path)?;
         Ok(Tail { path, file, bytes: Vec::new() })
     }
@@ -172,6 +177,7 @@ pub(crate) struct Qemu {
     pub stderr: Tail,
     /// What `init.sh` tells the host.
     pub reports: Tail,
+    pub mouse: Option<Mouse>,
     /// QEMU's own standard error.
     complaints: Tail,
 }

@@ -14,6 +14,9 @@ pub(crate) fn write(guest: &Guest, script: Option<&str>, archive: &Path) -> Resu
     root.copy(&busybox(&guest.kernel.cache)?, Path::new("/bin/busybox"))?;
     root.add("/init", 0o755, include_bytes!("init.sh"));
     root.add("/usr/local/bin/disk", 0o755, include_bytes!("disk.sh"));
+    if guest.machine.mouse {
+        root.add("/usr/local/bin/mouse", 0o755, include_bytes!("mouse.sh"));
+    }
     root.add("/etc/passwd", 0o644, b"root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/tmp:/bin/sh\n");
     root.add("/etc/group", 0o644, b"root:x:0:\nuser:x:1000:\n");
     root.add("/guest/setup", 0o644, setup_script(guest, &modules, &loads)?.into_bytes());

@@ -34,6 +34,9 @@ pub struct Args {
     /// Add two network cards of this QEMU model, wired only to each other
     #[arg(long, value_name = "MODEL")]
     nic: Vec<String>,
+    /// Give the guest the command `mouse`, which moves and clicks its PS/2 mouse
+    #[arg(long)]
+    mouse: bool,
     /// Copy a file or folder into the guest [default place: /NAME]
     #[arg(long, value_name = "HOST[:GUEST]")]
     file: Vec<String>,
@@ -152,6 +155,9 @@ fn equip<'a>(mut guest: Guest<'a>, args: &'a Args) -> anyhow::Result<Guest<'a>> 
         .cpu_model(&args.cpu)
         .timeout(Duration::from_secs(args.timeout))
         .on_output(|stream, bytes| relay(stream, bytes, args.show_log));
+    if args.mouse {
+        guest = guest.mouse();
+    }
     guest = args.memory.into_iter().fold(guest, Guest::memory_mib);
     guest = args.overlay.iter().fold(guest, Guest::overlay);
     guest = args.disk.iter().fold(guest, Guest::nvme_disk);

@@ -1,5 +1,5 @@
 # shellcheck shell=dash
-# The guest's side of tests/real_work.rs, which appends the calls.
+# The guest's side of tests/real_work.rs and src/workloads.rs, which append the calls.
 # Standard output gets only what must be the same however the modules were rewritten.
 set -eu
 # shellcheck disable=SC3040 # busybox has it
@@ -41,11 +41,17 @@ unload_all() {
 
 filesystems() {
 	modprobe -a nvme crc32c_intel ext4 romfs
+	read_romfs
+	change_ext4
+}
 
+read_romfs() {
 	mount -t romfs -o ro "$(disk 2)" /mnt
 	echo "checksum romfs $(checksum /mnt)"
 	umount /mnt
+}
 
+change_ext4() {
 	mount -t ext4 "$(disk 1)" /mnt
 	echo "checksum ext4-read $(checksum /mnt/files)"
 	taskset 1 cp -r /mnt/files /mnt/first &
@@ -88,9 +94,22 @@ network() {
 	echo "checksum $driver-in $(wget -q -O - http://10.0.0.2/all | sha256sum | cut -d' ' -f1)"
 	echo "checksum $driver-out $(nsenter -t "$peer" -n wget -q -O - http://10.0.0.1/all |
 		sha256sum | cut -d' ' -f1)"
+	ip link set "$near" down
 	rmmod "$driver"
 	kill "$peer" $!
 	wait
+}
+
+# pointer EVENTS: asks for each event in that file, and sums the packets that report them.
+pointer() {
+	# The port is probed after the driver has loaded.
+	eventually test -e /dev/input/mouse0
+	# One at a time, or the mouse and the kernel would merge them.
+	while read -r event; do
+		# shellcheck disable=SC2086 # an event is several words
+		mouse $event
+		dd bs=3 count=1 status=none <&3
+	done <"$1" 3</dev/input/mouse0 | sha256sum | sed 's/^/checksum mouse /; s/ *-$//'
 }
 
 self_tests_are_over() {

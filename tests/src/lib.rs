@@ -8,10 +8,12 @@
 
 mod fixtures;
 mod host;
+mod payload;
 mod rewrite;
 
 pub use fixtures::{
     c_program, elfsplit_binary, stock_kernel, stock_module, test_module, test_modules,
 };
 pub use host::{OrFail, run_on_host, scratch_folder, succeeded};
+pub use payload::Payload;
 pub use rewrite::{Rewrite, rewritten_modules};

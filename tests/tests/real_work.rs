@@ -1,17 +1,12 @@
 //! Real drivers do real work, and give stock's results however they were rewritten.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 use std::time::Duration;
 
 use guest::{Guest, Kernel, Outcome, Series};
 use product_tests::{
-    OrFail, Rewrite, rewritten_modules, run_on_host, scratch_folder, stock_kernel, succeeded,
-    test_module,
+    OrFail, Payload, Rewrite, rewritten_modules, stock_kernel, succeeded, test_module,
 };
-use sha2::{Digest, Sha256};
-use tempfile::TempDir;
 
 /// For each driver, a function that its work must reach, as `MODULE:FUNCTION`.
 const DRIVER_WITNESSES: &[&str] = &[
@@ -119,43 +114,6 @@ impl Variant {
     }
 }
 
-/// Seeded files of many sizes: as an ext4 image, as a romfs image, and joined into one.
-struct Payload {
-    folder: TempDir,
-    checksum: String,
-}
-
-impl Payload {
-    fn new() -> Payload {
-        let folder = scratch_folder();
-        let files = folder.path().join("root/files");
-        fs::create_dir_all(&files).or_fail();
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut all = Vec::new();
-        for number in 0..100 {
-            let mut bytes = vec![0; random.usize(..=1 << (number % 20))];
-            random.fill(&mut bytes);
-            fs::write(files.join(format!("{number:03}")), &bytes).or_fail();
-            all.extend(bytes);
-        }
-        fs::write(folder.path().join("all"), &all).or_fail();
-        let payload = Payload { folder, checksum: format!("{:x}", Sha256::digest(all)) };
-        payload.run("mke2fs", "-q -t ext4 -b 4096 -d root ext4.img 64M");
-        payload.run("genromfs", "-d root/files -f romfs.img");
-        // romfs reads whole pages, also at the end of the disk.
-        payload.run("truncate", "-s %4096 romfs.img");
-        payload
-    }
-
-    fn run(&self, program: &str, arguments: &str) {
-        run_on_host(Command::new(program).args(arguments.split(' ')).current_dir(&self.folder));
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-}
-
 /// Does the work in one guest, and checks all that can be checked without another to compare to.
 fn run(kernel: &Kernel, work: &Work, variant: Variant, adjust: fn(Guest) -> Guest) -> Outcome {
     eprintln!("{} {variant:?}", kernel.release());
@@ -163,7 +121,7 @@ fn run(kernel: &Kernel, work: &Work, variant: Variant, adjust: fn(Guest) -> Gues
     let mut modules: Vec<&str> = work.witnesses.iter().map(|witness| module_of(witness)).collect();
     modules.extend(TCRYPT_HELPERS.iter().filter(|name| shipped.contains_key(**name)));
     let overlay = rewritten_modules(kernel, &modules, variant.rewrite());
-    let payload = Payload::new();
+    let payload = Payload::generate();
 
     let mut guest = modules.into_iter().fold(adjust(Guest::new(kernel)), Guest::provide);
     let mut script = include_str!("../scripts/real_work.sh").to_owned();
@@ -186,7 +144,7 @@ fn run(kernel: &Kernel, work: &Work, variant: Variant, adjust: fn(Guest) -> Gues
     eprintln!("took {:.0?}", outcome.elapsed);
 
     check_results(&outcome, &payload);
-    payload.run("e2fsck", "-f -n ext4.img");
+    payload.check_ext4();
     if is_split {
         check_hits(&outcome, work, variant);
     }
@@ -194,14 +152,7 @@ fn run(kernel: &Kernel, work: &Work, variant: Variant, adjust: fn(Guest) -> Gues
 }
 
 fn equip<'a>(guest: Guest<'a>, overlay: &Path, payload: &Payload) -> Guest<'a> {
-    guest
-        .cpus(2)
-        .overlay(overlay)
-        .nvme_disk(payload.path("ext4.img"))
-        .nvme_disk(payload.path("romfs.img"))
-        .copy(payload.path("all"), "/payload/all")
-        .nic_pair("e1000")
-        .nic_pair("e1000e")
+    payload.attach(guest).cpus(2).overlay(overlay).nic_pair("e1000").nic_pair("e1000e")
 }
 
 /// Being the same as stock is not enough: both could have failed alike.

@@ -1,0 +1,148 @@
+//! A type, and what it is made of.
+
+use std::hash::{Hash, Hasher};
+
+use crate::Btf;
+use crate::parse::{Kind, Member, Record};
+
+/// How many typedefs, qualifiers or array dimensions may wrap a type. The kernel's limit is 32.
+const MAX_WRAPPINGS: usize = 64;
+
+/// A type of a kernel or of a module.
+#[derive(Clone, Copy)]
+pub struct Type<'a> {
+    /// The one that defines it.
+    btf: &'a Btf,
+    id: u32,
+}
+
+/// What a type is below its typedefs and qualifiers.
+#[derive(Clone)]
+pub enum Shape<'a> {
+    /// `void`, or a type that is only declared.
+    Opaque,
+    /// An integer, an enumeration or a floating type.
+    Number,
+    /// A pointer to this type.
+    Pointer(Type<'a>),
+    /// This many of this type.
+    Array(Type<'a>, u32),
+    /// A structure with these members.
+    Struct(Vec<Field<'a>>),
+    /// A union with these members.
+    Union(Vec<Field<'a>>),
+    /// A function with this result and these named parameters.
+    Function(Type<'a>, Vec<Field<'a>>),
+}
+
+/// A member or a parameter.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    /// Its name, which may be empty.
+    pub name: &'a str,
+    /// Its type.
+    pub ty: Type<'a>,
+    /// A member's offset in bytes.
+    pub offset: u32,
+    /// Whether it is a bit field.
+    pub is_bit_field: bool,
+}
+
+impl<'a> Type<'a> {
+    pub(crate) fn new(btf: &'a Btf, id: u32) -> Self {
+        match &btf.base {
+            Some(base) if id < btf.first_id => Self::new(base, id),
+            _ => Self { btf, id },
+        }
+    }
+
+    fn record(self) -> Option<&'a Record> {
+        Some(&self.btf.records[self.id.checked_sub(self.btf.first_id)? as usize])
+    }
+
+    fn other(self, id: u32) -> Self {
+        Self::new(self.btf, id)
+    }
+
+    /// Its name, which may be empty.
+    pub fn name(self) -> &'a str {
+        self.record().and_then(|record| self.btf.string(record.name)).unwrap_or_default()
+    }
+
+    /// Whether `btf` defines it, and not that one's base.
+    pub fn is_defined_in(self, btf: &Btf) -> bool {
+        std::ptr::eq(self.btf, btf)
+    }
+
+    /// The type below typedefs and qualifiers; of a function or a variable, its type.
+    pub fn plain(self) -> Self {
+        let unwrap = |ty: &Self| match ty.record()?.kind {
+            Kind::Alias(inner) | Kind::Function(inner) | Kind::Variable(inner) => {
+                Some(ty.other(inner))
+            }
+            _ => None,
+        };
+        std::iter::successors(Some(self), unwrap).take(MAX_WRAPPINGS).last().unwrap_or(self)
+    }
+
+    /// What it is made of.
+    pub fn shape(self) -> Shape<'a> {
+        let ty = self.plain();
+        let fields = |members: &[Member]| {
+            // The parameter `...` has the type `void`.
+            let typed = members.iter().filter(|member| member.id != 0);
+            let field = |member: &Member| Field {
+                name: ty.btf.string(member.name).unwrap_or_default(),
+                ty: ty.other(member.id),
+                offset: member.bit_offset / 8,
+                is_bit_field: member.is_bit_field,
+            };
+            typed.map(field).collect()
+        };
+        match ty.record().map(|record| &record.kind) {
+            Some(Kind::Number(_) | Kind::Enumeration(_)) => Shape::Number,
+            Some(Kind::Pointer(target)) => Shape::Pointer(ty.other(*target)),
+            Some(Kind::Array { element, length }) => Shape::Array(ty.other(*element), *length),
+            Some(Kind::Record { is_union: false, members, .. }) => Shape::Struct(fields(members)),
+            Some(Kind::Record { is_union: true, members, .. }) => Shape::Union(fields(members)),
+            Some(Kind::Prototype { result, parameters }) => {
+                Shape::Function(ty.other(*result), fields(parameters))
+            }
+            _ => Shape::Opaque,
+        }
+    }
+
+    /// Its size in bytes on a 64-bit kernel; 0 if it has none.
+    pub fn size(self) -> u32 {
+        let (mut ty, mut count) = (self.plain(), 1u32);
+        for _ in 0..MAX_WRAPPINGS {
+            let size = match ty.record().map(|record| &record.kind) {
+                Some(Kind::Array { element, length }) => {
+                    (ty, count) = (ty.other(*element).plain(), count.saturating_mul(*length));
+                    continue;
+                }
+                Some(Kind::Number(size) | Kind::Enumeration(size) | Kind::Record { size, .. }) => {
+                    *size
+                }
+                Some(Kind::Pointer(_)) => 8,
+                _ => 0,
+            };
+            return count.saturating_mul(size);
+        }
+        0
+    }
+}
+
+impl PartialEq for Type<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id && self.is_defined_in(other.btf)
+    }
+}
+
+impl Eq for Type<'_> {}
+
+impl Hash for Type<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}

@@ -158,6 +158,15 @@ struct elfsplit_module *elfsplit_module_at(unsigned long address);
 int elfsplit_modules_init(void);
 void elfsplit_modules_exit(void);
 
+/* record.c */
+
+struct elfsplit_table;
+
+extern struct miscdevice elfsplit_record_device;
+
+int elfsplit_record_add(struct module *module, struct elfsplit_table *table);
+void elfsplit_record_note(struct module *module, unsigned long state);
+
 /* fptr.c */
 
 extern unsigned long elfsplit_good_targets[ELFSPLIT_TARGET_SETS][2];

@@ -167,6 +167,25 @@ SYM_FUNC_START(__elfsplit_stack_clear)
 	RET
 SYM_FUNC_END(__elfsplit_stack_clear)
 
+/* Counts a call for the probe whose address is on the stack. Keeps the flags too. */
+SYM_FUNC_START(__elfsplit_probe)
+	pushf
+	cmpq	$0, elfsplit_recording(%rip)
+	je	1f
+	/* The last seven make a struct elfsplit_arguments. */
+	.irp register, r11, r10, rax, r9, r8, rcx, rdx, rsi, rdi
+	push	%\register
+	.endr
+	mov	%rsp, %rdi
+	lea	(SCRATCH_SIZE + 16)(%rsp), %rsi
+	call	elfsplit_count
+	.irp register, rdi, rsi, rdx, rcx, r8, r9, rax, r10, r11
+	pop	%\register
+	.endr
+1:	popf
+	RET
+SYM_FUNC_END(__elfsplit_probe)
+
 /* Call depth tracking writes into the padding before whatever is called. */
 .macro CALLED_CODE_START name:req
 	.balign	16, 0x90

@@ -5,7 +5,7 @@
  * A symbol's version is the CRC of its declaration, with every type spelled out. Declared here
  * without their real types, these have one version on every kernel, which the rewriter's
  * runtime.rs computes with no kernel at hand. Stored modules depend on the names, on the versions
- * and on what docs/split-format.md says that each does: add new ones, and never change these.
+ * and on what the formats in docs/ say that each does: add new ones, and never change these.
  */
 
 #include <linux/export.h>
@@ -36,3 +36,4 @@ ELFSPLIT_EXPORT(check_r12);
 ELFSPLIT_EXPORT(check_r13);
 ELFSPLIT_EXPORT(check_r14);
 ELFSPLIT_EXPORT(check_r15);
+ELFSPLIT_EXPORT(probe);

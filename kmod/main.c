@@ -21,11 +21,16 @@ static int __init elfsplit_init(void)
 	err = misc_register(&elfsplit_calibrate_device);
 	if (err)
 		goto exit_process;
-	err = elfsplit_sysfs_init();
+	err = misc_register(&elfsplit_record_device);
 	if (err)
 		goto exit_calibrate;
+	err = elfsplit_sysfs_init();
+	if (err)
+		goto exit_record;
 	return 0;
 
+exit_record:
+	misc_deregister(&elfsplit_record_device);
 exit_calibrate:
 	misc_deregister(&elfsplit_calibrate_device);
 exit_process:
@@ -40,6 +45,7 @@ exit_gate:
 static void __exit elfsplit_exit(void)
 {
 	elfsplit_sysfs_exit();
+	misc_deregister(&elfsplit_record_device);
 	misc_deregister(&elfsplit_calibrate_device);
 	elfsplit_process_exit();
 	elfsplit_modules_exit();
@@ -49,5 +55,5 @@ static void __exit elfsplit_exit(void)
 module_init(elfsplit_init);
 module_exit(elfsplit_exit);
 
-MODULE_DESCRIPTION("Chooses between the base and the hardened copy of split modules");
+MODULE_DESCRIPTION("The companion of modules that elfsplit has rewritten");
 MODULE_LICENSE("GPL");

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Keeps the list of split modules that are loaded. */
+/* Tells the forms of rewritten modules apart, and keeps the list of the split ones. */
 
 #define pr_fmt(format) KBUILD_MODNAME ": " format
 
@@ -8,7 +8,9 @@
 
 #include "elfsplit.h"
 
-#define SPLIT_FORMAT_VERSION 1
+#define SPLIT_FORMAT_VERSION	1
+#define SPLIT_SYMBOL		"__elfsplit_descriptor"
+#define PROBES_SYMBOL		"__elfsplit_probes"
 
 LIST_HEAD(elfsplit_modules);
 DEFINE_MUTEX(elfsplit_modules_mutex);
@@ -48,19 +50,20 @@ bool elfsplit_is_hardened(unsigned long address)
 }
 
 /*
- * Counts a module's descriptors, and stores them if there is a place. While a module is coming it
- * has all its symbols, whatever kallsyms keeps later.
+ * Counts a module's symbols of one name, and stores the addresses of the first few. While a module
+ * is coming it has all its symbols, whatever kallsyms keeps later.
  */
-static unsigned int find_descriptors(struct module *module, const struct elfsplit_descriptor **found)
+static unsigned int find_symbols(struct module *module, const char *name, void *addresses,
+				 unsigned int room)
 {
 	const struct mod_kallsyms *symbols = rcu_dereference_protected(module->kallsyms, true);
 	unsigned int i, count = 0;
 
 	for (i = 0; i < symbols->num_symtab; i++) {
-		if (strcmp(symbols->strtab + symbols->symtab[i].st_name, "__elfsplit_descriptor"))
+		if (strcmp(symbols->strtab + symbols->symtab[i].st_name, name))
 			continue;
-		if (found)
-			found[count] = (const struct elfsplit_descriptor *)symbols->symtab[i].st_value;
+		if (count < room)
+			((void **)addresses)[count] = (void *)symbols->symtab[i].st_value;
 		count++;
 	}
 	return count;
@@ -80,22 +83,14 @@ static bool uses_us(struct module *module)
 	return false;
 }
 
-static int add(struct module *module)
+static int add_split(struct module *module, unsigned int count)
 {
-	unsigned int count = find_descriptors(module, NULL);
-	struct elfsplit_module *split;
+	struct elfsplit_module *split = kzalloc(struct_size(split, descriptors, count), GFP_KERNEL);
 
-	if (!count && !uses_us(module))
-		return 0;
-	if (!count) {
-		pr_err("%s has lost its local symbols; strip only debug information\n", module->name);
-		return -ENOEXEC;
-	}
-	split = kzalloc(struct_size(split, descriptors, count), GFP_KERNEL);
 	if (!split)
 		return -ENOMEM;
 	split->module = module;
-	split->count = find_descriptors(module, split->descriptors);
+	split->count = find_symbols(module, SPLIT_SYMBOL, split->descriptors, count);
 	while (count--) {
 		if (split->descriptors[count]->version != SPLIT_FORMAT_VERSION) {
 			pr_err("%s is in version %u of the split format, and needs a newer elfsplit.ko\n",
@@ -106,6 +101,21 @@ static int add(struct module *module)
 	}
 	list_add_tail_rcu(&split->link, &elfsplit_modules);
 	return 0;
+}
+
+static int add(struct module *module)
+{
+	unsigned int count = find_symbols(module, SPLIT_SYMBOL, NULL, 0);
+	struct elfsplit_table *table;
+
+	if (count)
+		return add_split(module, count);
+	if (find_symbols(module, PROBES_SYMBOL, &table, 1))
+		return elfsplit_record_add(module, table);
+	if (!uses_us(module))
+		return 0;
+	pr_err("%s has lost its local symbols; strip only debug information\n", module->name);
+	return -ENOEXEC;
 }
 
 static void remove(struct module *module)
@@ -132,6 +142,7 @@ static int on_module(struct notifier_block *block, unsigned long state, void *mo
 	else if (state == MODULE_STATE_GOING)
 		remove(module);
 	mutex_unlock(&elfsplit_modules_mutex);
+	elfsplit_record_note(module, state);
 
 	/* Any module's code, or its init code, is about to be freed, or takes the place of some. */
 	elfsplit_forget_targets();

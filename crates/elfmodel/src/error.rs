@@ -28,6 +28,12 @@ pub enum Error {
     /// The file is the output of an earlier rewrite.
     #[error("already split; give the original module")]
     AlreadySplit,
+    /// The file is the output of another rewrite, which this word names.
+    #[error("already {0}; give the original module")]
+    AlreadyRewritten(&'static str),
+    /// The C types, or the hints about them, cannot be used.
+    #[error("{0}")]
+    Types(String),
     /// A section points into code, and its layout is unknown.
     #[error("unknown table {0} points into code, and cannot be kept true")]
     UnknownTable(String),

@@ -11,7 +11,9 @@
 
 pub mod graph;
 mod inspect;
+mod instrument;
 mod options;
+pub mod record;
 mod report;
 
 use elfmodel::container::strip_signature;
@@ -21,8 +23,9 @@ use x86rewrite::passes::split::{self as pass, Request};
 pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
 pub use elfmodel::{Error, Result};
 pub use inspect::{Extent, Function, Inspection, SplitForm, Table, inspect};
+pub use instrument::{HintError, Hints, InstrumentOptions, KernelTypes, instrument};
 pub use options::SplitOptions;
-pub use report::{LeftAlone, Report};
+pub use report::{Instrumented, LeftAlone, Report};
 pub use x86rewrite::passes::split::Hardenings;
 
 /// A rewritten object, uncompressed and unsigned.

@@ -26,6 +26,8 @@ struct Cli {
 enum Command {
     /// Give every function a hardened copy
     Split(cli::split::Args),
+    /// Make modules count their calls, for `record`
+    Instrument(cli::instrument::Args),
     /// Check rewritten files against their originals, without trusting the rewriter
     Verify(cli::verify::Args),
     /// Show a module's functions, copies, label and tables
@@ -36,6 +38,8 @@ enum Command {
     Try(cli::try_modules::Args),
     /// Run a command and its children on the hardened copy
     Run(cli::run::Args),
+    /// Run a command, and write the profile of the instrumented module meanwhile
+    Record(cli::record::Args),
     /// Measure what a call between the kernel and user space costs on this machine
     Calibrate(cli::calibrate::Args),
     /// Fetch a stock kernel without installing it, and print where it is
@@ -47,6 +51,8 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Split(args) => cli::split::run(args),
+        Command::Instrument(args) => cli::instrument::run(args),
+        Command::Record(args) => cli::record::run(args),
         Command::Verify(args) => cli::verify::run(args),
         Command::Inspect(args) => cli::inspect::run(args),
         Command::Graph(args) => cli::graph::run(args),

@@ -2,7 +2,7 @@
 
 use elfmodel::elf::Object;
 use serde::Serialize;
-use x86rewrite::passes::split::{Hardenings, Outcome};
+use x86rewrite::passes::split::{Hardenings, Outcome, Reason};
 
 /// What was done to one object. After [`relift`](crate::relift) the counts are zero.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -32,10 +32,26 @@ pub struct Report {
     pub signature_removed: bool,
     /// The sections that were dropped because they describe the old addresses.
     pub dropped_sections: Vec<String>,
-    /// The names in `only` and `skip` that no function has.
+    /// The names in `only` and `skip` that no function has, or the subjects of unused hints.
     pub unmatched: Vec<String>,
     /// Every function without a hardened copy.
     pub left_alone: Vec<LeftAlone>,
+    /// What [`instrument`](crate::instrument) did. It counts every function, and leaves alone
+    /// those with a call that it cannot count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instrumented: Option<Instrumented>,
+}
+
+/// What a module got for counting.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Instrumented {
+    /// The places that count a call or measure a result.
+    pub probes: usize,
+    /// Whether the module has BTF.
+    pub has_types: bool,
+    /// The functions and imports without a known type, whose arguments add no bytes.
+    pub untyped: Vec<String>,
 }
 
 /// A function without a hardened copy.
@@ -57,6 +73,18 @@ pub struct LeftAlone {
     pub by_design: bool,
 }
 
+impl LeftAlone {
+    pub(crate) fn new(
+        name: String,
+        aliases: Vec<String>,
+        section: String,
+        reason: &Reason,
+    ) -> Self {
+        let (kind, by_design) = (reason.key(), reason.is_by_design());
+        Self { name, aliases, section, kind, reason: reason.to_string(), by_design }
+    }
+}
+
 impl Report {
     pub(crate) fn new(object: &Object, signature_removed: bool) -> Self {
         let dropped_sections = object.dropped.iter().map(|&name| name.to_owned()).collect();
@@ -67,14 +95,7 @@ impl Report {
         let left_alone: Vec<_> = outcome
             .left_alone
             .into_iter()
-            .map(|function| LeftAlone {
-                name: function.name,
-                aliases: function.aliases,
-                section: function.section,
-                kind: function.reason.key(),
-                reason: function.reason.to_string(),
-                by_design: function.reason.is_by_design(),
-            })
+            .map(|left| LeftAlone::new(left.name, left.aliases, left.section, &left.reason))
             .collect();
         Self {
             hardenings: hardening_names(hardenings),

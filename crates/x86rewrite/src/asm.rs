@@ -116,9 +116,9 @@ impl<'p, 'a> Asm<'p, 'a> {
         self.moving_stack(&[0x9d], -8);
     }
 
-    /// `lea 8(%rsp), %rsp`, which keeps the flags.
-    pub fn drop_word(&mut self) {
-        self.moving_stack(&[0x48, 0x8d, 0x64, 0x24, 8], -8);
+    /// `lea N(%rsp), %rsp`, which keeps the flags.
+    pub fn drop_words(&mut self, count: u8) {
+        self.moving_stack(&[0x48, 0x8d, 0x64, 0x24, 8 * count], -8 * i16::from(count));
     }
 
     pub fn halt(&mut self) {
@@ -157,7 +157,7 @@ impl<'p, 'a> Asm<'p, 'a> {
     pub fn call_with(&mut self, target: impl Into<Target>, register: u8) {
         self.push(register);
         self.call(target);
-        self.drop_word();
+        self.drop_words(1);
     }
 
     /// A NOP that jumps to `target` while the static key `key` is on.

@@ -22,6 +22,7 @@ pub(crate) enum Import {
     StackClear,
     /// Checks the function pointer in a register.
     Check(u8),
+    Probe,
 }
 
 impl Import {
@@ -34,6 +35,7 @@ impl Import {
             Self::StackExhausted => "stack_exhausted",
             Self::StackCheck => "stack_check",
             Self::StackClear => "stack_clear",
+            Self::Probe => "probe",
             Self::Check(register) => &format!("check_{}", REGISTER_NAMES[usize::from(register)]),
         };
         format!("__elfsplit_{name}")

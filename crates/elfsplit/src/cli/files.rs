@@ -45,15 +45,19 @@ pub fn find_modules(folder: &Path) -> (Vec<PathBuf>, Vec<anyhow::Error>) {
     (modules, problems)
 }
 
+/// A file's bytes, but only one more than `limit`, so that an endless one ends.
+pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize + 1);
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 /// A module's uncompressed bytes. The error names the file.
 pub fn read_module(path: &Path) -> Result<Vec<u8>> {
     let read = || -> Result<_> {
-        let file = File::open(path)?;
-        let size = file.metadata()?.len();
-        anyhow::ensure!(size <= MAX_OBJECT_SIZE, elfsplit::Error::TooLarge);
-        let mut bytes = Vec::with_capacity(size as usize + 1);
-        file.take(MAX_OBJECT_SIZE + 1).read_to_end(&mut bytes)?;
-        Ok(elfsplit::decompress(bytes)?)
+        anyhow::ensure!(fs::metadata(path)?.len() <= MAX_OBJECT_SIZE, elfsplit::Error::TooLarge);
+        Ok(elfsplit::decompress(read_at_most(path, MAX_OBJECT_SIZE)?)?)
     };
     read().with_context(|| path.display().to_string())
 }
@@ -66,6 +70,34 @@ pub fn write_module(path: &Path, bytes: &[u8]) -> Result<()> {
     })
 }
 
+/// Writes a profile.
+pub fn write_profile(path: &Path, profile: &profile::Profile) -> Result<()> {
+    write_whole(path, |file| {
+        let mut file = io::BufWriter::new(file);
+        serde_json::to_writer_pretty(&mut file, profile)?;
+        writeln!(file)?;
+        file.flush()
+    })
+}
+
+/// Fails now if [`write_whole`] would fail later, after work that cannot be done again.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let check = || match fs::metadata(path) {
+        Ok(metadata) if metadata.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(metadata) if !metadata.is_file() => Ok(()),
+        _ => temporary_beside(path).map(drop),
+    };
+    check().with_context(|| format!("{}: cannot write", path.display()))
+}
+
+fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let folder =
+        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    let mode = Permissions::from_mode(0o644);
+    tempfile::Builder::new().prefix(".elfsplit-").permissions(mode).tempfile_in(folder)
+}
+
 /// Writes a file so that it is either whole or as it was before.
 pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let write = || -> io::Result<()> {
@@ -73,13 +105,7 @@ pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) 
         if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
             return fill(&mut File::create(path)?);
         }
-        let folder =
-            path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new()
-            .prefix(".elfsplit-")
-            .permissions(Permissions::from_mode(0o644))
-            .tempfile_in(folder)?;
+        let mut file = temporary_beside(path)?;
         fill(file.as_file_mut())?;
         file.persist(path)?;
         Ok(())

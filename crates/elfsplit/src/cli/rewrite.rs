@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use elfsplit::{Report, Rewritten};
+use elfsplit::{LeftAlone, Report, Rewritten};
 use serde::Serialize;
 
 use super::{batch, complain, count, files};
@@ -25,9 +25,9 @@ pub struct Args {
     /// Write each input under its own name here; a folder keeps its tree
     #[arg(long, value_name = "DIR", group = "destination")]
     out_dir: Option<PathBuf>,
-    /// Refuse modules that were not built for this kernel: an unpacked package or a build folder
+    /// The kernel that the modules must be built for: an unpacked package or a build folder
     #[arg(long, value_name = "ROOT")]
-    kernel: Option<PathBuf>,
+    pub kernel: Option<PathBuf>,
     /// Write as JSON what was rewritten, and each function left alone with its reason
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -55,6 +55,20 @@ impl Done {
         self.problems.iter().for_each(complain);
         if self.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
+}
+
+/// Names the functions on the terminal, if they are few.
+pub fn list_left_alone<'r>(functions: impl Iterator<Item = &'r LeftAlone>) -> Result<()> {
+    const MAX_NAMED: usize = 5;
+    let (functions, mut out) = (functions.collect::<Vec<_>>(), std::io::stdout().lock());
+    if functions.len() > MAX_NAMED {
+        let number = count(functions.len(), "function");
+        return Ok(writeln!(out, "{number} left alone; --report FILE gives each reason")?);
+    }
+    for LeftAlone { name, reason, .. } in functions {
+        writeln!(out, "{}", super::printable(&format!("left alone: {name}: {reason}")))?;
+    }
+    Ok(())
 }
 
 /// `elfsplit relift`

@@ -8,9 +8,6 @@ use elfsplit::{Hardenings, Report, SplitOptions};
 
 use super::{count, rewrite};
 
-/// Up to this many functions that could not be hardened are named on the terminal.
-const MAX_NAMED: usize = 5;
-
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Hardening {
     /// Stop a function before it exhausts the stack
@@ -90,32 +87,13 @@ fn summarize(reports: &[Report]) -> Result<()> {
     let (functions, hardened) = (sum(|report| report.functions), sum(|report| report.hardened));
     let growth = sum(|report| report.code_bytes_after).max(1) as f64
         / sum(|report| report.code_bytes_before).max(1) as f64;
-    let mut out = std::io::stdout().lock();
     writeln!(
-        out,
+        std::io::stdout(),
         "split {}: {hardened} of {} hardened, {}, {growth:.2} times the code",
         count(reports.len(), "file"),
         count(functions, "function"),
         count(sum(|report| report.gates), "gate"),
     )?;
-    if functions - hardened > MAX_NAMED {
-        writeln!(
-            out,
-            "{} left alone; --report FILE gives each reason",
-            count(functions - hardened, "function")
-        )?;
-    } else {
-        for function in reports
-            .iter()
-            .flat_map(|report| &report.left_alone)
-            .filter(|function| !function.by_design)
-        {
-            writeln!(
-                out,
-                "{}",
-                super::printable(&format!("left alone: {}: {}", function.name, function.reason))
-            )?;
-        }
-    }
-    Ok(())
+    let left_alone = reports.iter().flat_map(|report| &report.left_alone);
+    rewrite::list_left_alone(left_alone.filter(|function| !function.by_design))
 }

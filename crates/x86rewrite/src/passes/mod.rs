@@ -1,6 +1,7 @@
 //! Passes over a lifted program.
 
 mod fptr;
+pub mod probes;
 pub mod split;
 mod stack_check;
 mod stack_clear;
@@ -23,6 +24,11 @@ impl Context<'_> {
     fn import(&mut self, import: Import) -> Result<SymbolId> {
         self.runtime.import(&mut self.program.object, import)
     }
+}
+
+/// Whether the kernel forbids to instrument the code in a section.
+pub(crate) fn is_noinstr(section: &str) -> bool {
+    matches!(section, ".noinstr.text" | ".entry.text" | ".kprobes.text" | ".cpuidle.text")
 }
 
 /// The index of a function's first instruction after `endbr64` and `call __fentry__`.

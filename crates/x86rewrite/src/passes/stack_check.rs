@@ -117,7 +117,7 @@ impl Stubs {
                 // push OFFSET(%rsp)
                 asm.moving_stack(&on_stack(&[0xff], 6, offset, &[]), 8);
                 asm.on_fault(stub);
-                asm.drop_word();
+                asm.drop_words(1);
             } else {
                 // test %eax, OFFSET(%rsp)
                 asm.plain(&on_stack(&[0x85], RAX, offset, &[]));

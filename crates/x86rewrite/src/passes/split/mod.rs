@@ -112,8 +112,11 @@ pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, 
     Err(failure.expect("every attempt failed"))
 }
 
-/// Refuses an object that is the output of [`split`].
+/// Refuses an object that is the output of [`split`], or of another rewrite that leaves a mark.
 pub fn refuse_split(object: &Object) -> Result<()> {
+    if object.find_section(super::probes::SECTION).is_some() {
+        return Err(Error::AlreadyRewritten("instrumented"));
+    }
     match object.find_section(descriptor::SECTION).or(object.find_section(HARDENED_SECTION)) {
         Some(_) => Err(Error::AlreadySplit),
         None => Ok(()),

@@ -13,7 +13,7 @@ use elfmodel::tables::orc::Base;
 use super::jump_tables::JumpTables;
 use super::{Hardenings, LeftAlone, Reason, Request};
 use crate::flags;
-use crate::passes::{after_preamble, fptr};
+use crate::passes::{after_preamble, fptr, is_noinstr};
 use crate::stack::{self, Change};
 
 pub(super) struct Plan {
@@ -284,9 +284,7 @@ fn excluded(program: &Program, piece: PieceId, request: &Request) -> Option<Reas
     match section {
         _ if section.starts_with(".init") => Some(Reason::Init),
         _ if section.starts_with(".exit") => Some(Reason::Exit),
-        ".noinstr.text" | ".entry.text" | ".kprobes.text" | ".cpuidle.text" => {
-            Some(Reason::NoInstrumentation)
-        }
+        _ if is_noinstr(section) => Some(Reason::NoInstrumentation),
         ".static_call.text" => Some(Reason::Trampoline),
         _ if piece.kind != Kind::Function => Some(Reason::Unnamed),
         _ => (request.exclude)(

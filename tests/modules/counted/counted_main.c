@@ -33,6 +33,7 @@ struct pair {
 };
 
 static struct node ring[3], chain[300];
+static struct node *volatile gift = ring;
 static u8 buffer[100];
 static struct packet packet = { buffer, 10, "name" };
 static void __iomem *device;
@@ -144,7 +145,7 @@ KEPT void passes_seven(long a, long b, long c, long d, long e, long f, const cha
 
 KEPT struct node *gives_ring(void)
 {
-	return ring;
+	return gift;
 }
 
 KEPT struct node *tail_gives_ring(void)

@@ -5,75 +5,45 @@ use std::collections::VecDeque;
 use ethnum::I256;
 use profile::Side;
 
-use crate::Problem;
 use crate::problem::Edge;
-
-/// A function whose side is open.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Member {
-    pub function: usize,
-    pub size: u64,
-    /// The cost of its edges to the settled kernel side, less that of those to the settled user side.
-    pub pull: I256,
-}
-
-/// Functions whose side is open, with the edges among them. Those name members by their index.
-#[derive(Debug, Default)]
-pub(crate) struct Region {
-    pub members: Vec<Member>,
-    pub edges: Vec<Edge>,
-}
+use crate::region::Region;
 
 impl Region {
-    /// All the functions that are not fixed.
-    pub fn of(problem: &Problem) -> Self {
-        let member = |function| Member {
-            function,
-            size: problem.profile.functions.get(function).map_or(0, |f| f.size.into()),
-            pull: I256::ZERO,
-        };
-        let whole = Self {
-            members: (0..problem.fixed.len()).map(member).collect(),
-            edges: problem.edges.clone(),
-        };
-        let rank = |side: &Option<Side>| match side {
-            Some(Side::Kernel) => 0,
-            None => 1,
-            Some(Side::User) => 2,
-        };
-        whole.divide(&problem.fixed.iter().map(rank).collect::<Vec<_>>(), 3).swap_remove(1)
-    }
-
-    /// Divides the members into `count` parts. To each part, the lower ones are the kernel side and
-    /// the higher ones the user side.
-    pub fn divide(mut self, parts: &[usize], count: usize) -> Vec<Self> {
-        for edge in &self.edges {
-            let [a, b] = edge.ends;
-            if parts[a] != parts[b] {
-                let (lower, higher) = if parts[a] < parts[b] { (a, b) } else { (b, a) };
-                self.members[lower].pull -= edge.cost;
-                self.members[higher].pull += edge.cost;
-            }
-        }
-        let mut regions: Vec<Self> = std::iter::repeat_with(Self::default).take(count).collect();
-        let mut indices = Vec::with_capacity(parts.len());
-        for (member, &part) in self.members.into_iter().zip(parts) {
-            indices.push(regions[part].members.len());
-            regions[part].members.push(member);
-        }
-        for edge in self.edges.into_iter().filter(|edge| parts[edge.ends[0]] == parts[edge.ends[1]])
-        {
-            regions[parts[edge.ends[0]]]
-                .edges
-                .push(Edge { ends: edge.ends.map(|end| indices[end]), ..edge });
-        }
-        regions
-    }
-
     /// For each member, whether it is in the smallest kernel side that minimizes
     /// `cost_weight * cut cost + size_weight * kernel size`.
     pub fn smallest_best(&self, cost_weight: I256, size_weight: I256) -> Vec<bool> {
         Network::new(self, cost_weight, size_weight).saturate()
+    }
+
+    /// Sides that members have in every partition that is within `margin` of that minimum.
+    ///
+    /// Once the flow is greatest, a partition exceeds the minimum by the excess that it has in the
+    /// kernel, the lack that it has in user space, and the room on arcs from there to the kernel.
+    pub fn sides_within(
+        &self,
+        cost_weight: I256,
+        size_weight: I256,
+        margin: I256,
+    ) -> Vec<Option<Side>> {
+        let mut network = Network::new(self, cost_weight, size_weight);
+        network.saturate();
+        let Network { starts, arcs, excess, .. } = network;
+        let side = |&excess: &I256| {
+            (excess.abs() > margin).then_some(if excess > 0 { Side::User } else { Side::Kernel })
+        };
+        let mut sides: Vec<_> = excess.iter().map(side).collect();
+        let mut pending: Vec<_> = (0..sides.len()).filter(|&node| sides[node].is_some()).collect();
+        while let Some(node) = pending.pop() {
+            for arc in &arcs[starts[node]..starts[node + 1]] {
+                let is_user = sides[node] == Some(Side::User);
+                let room = if is_user { arc.room } else { arcs[arc.reverse as usize].room };
+                if room > margin && sides[arc.head as usize].is_none() {
+                    sides[arc.head as usize] = sides[node];
+                    pending.push(arc.head as usize);
+                }
+            }
+        }
+        sides
     }
 }
 
@@ -115,14 +85,11 @@ impl Network {
             free[a] += 1;
             free[b] += 1;
         }
-        let excess = region
-            .members
-            .iter()
-            .map(|member| I256::from(member.size) * size_weight - member.pull * cost_weight);
+        let excess = region.members.iter().map(|member| member.burden(cost_weight, size_weight));
         Self { starts, arcs, excess: excess.collect(), heights: vec![0; count] }
     }
 
-    fn saturate(mut self) -> Vec<bool> {
+    fn saturate(&mut self) -> Vec<bool> {
         loop {
             // Farthest first, so that flow gathers on its way.
             let reached = self.measure_heights();

@@ -12,8 +12,8 @@ use profile::Side;
 use serde::Serialize;
 
 use crate::Problem;
-use crate::cut::Region;
-use crate::problem::to_nanoseconds;
+use crate::nanoseconds::to_nanoseconds;
+use crate::region::Region;
 
 /// A partition that is best from its `lambda` up to the next point's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -30,14 +30,18 @@ pub struct Point<'a> {
 }
 
 /// Functions that join the kernel side together.
-struct Step {
+pub(crate) struct Step {
     functions: Vec<usize>,
-    size: I256,
+    pub size: I256,
     /// How much less the cut costs once they have; never zero.
-    saving: I256,
+    pub saving: I256,
 }
 
 impl Step {
+    pub fn put(&self, in_kernel: &mut [bool], side: Side) {
+        self.functions.iter().for_each(|&function| in_kernel[function] = side == Side::Kernel);
+    }
+
     /// Those that save more for their size join sooner.
     fn order(&self, other: &Self) -> Ordering {
         (self.size * other.saving).cmp(&(other.size * self.saving))
@@ -47,12 +51,11 @@ impl Step {
 impl<'a> Problem<'a> {
     /// The points, in rising λ. The first is at 0.
     pub fn frontier(&self) -> Vec<Point<'a>> {
-        let mut steps = find_steps(Region::of(self));
-        steps.sort_by(Step::order);
+        let steps = self.steps();
         // Functions that save something and have no size belong to the first point.
         let (free, steps) = steps.split_at(steps.partition_point(|step| step.size == 0));
         let mut first = self.smallest_kernel();
-        free.iter().flat_map(|step| &step.functions).for_each(|&function| first[function] = true);
+        free.iter().for_each(|step| step.put(&mut first, Side::Kernel));
         let (mut kernel_size, mut cut_cost) = (self.kernel_size(&first), self.cut_cost(&first));
         let point = |lambda, kernel_size, cut_cost, mut functions: Vec<usize>| {
             functions.sort_unstable();
@@ -73,13 +76,26 @@ impl<'a> Problem<'a> {
         }
         points
     }
+
+    /// The steps, in the order in which they join.
+    pub(crate) fn steps(&self) -> Vec<Step> {
+        let mut steps = find_steps(self.open_functions_that_ever_stay());
+        steps.sort_by(Step::order);
+        steps
+    }
+
+    /// What is not in the kernel when only cost counts never is, for any balance or budget.
+    pub(crate) fn open_functions_that_ever_stay(&self) -> Region {
+        let open = Region::of(self);
+        let ever = open.smallest_best(I256::ONE, I256::ZERO);
+        let [kernel, _] = open.halve(&ever);
+        kernel
+    }
 }
 
 fn find_steps(open: Region) -> Vec<Step> {
     let mut steps = Vec::new();
-    // What is not in the kernel when only cost counts never is.
-    let ever = open.smallest_best(I256::ONE, I256::ZERO);
-    let mut pending = connected_parts(halve(open, &ever).swap_remove(0));
+    let mut pending = open.connected_parts();
     while let Some(region) = pending.pop() {
         let size = I256::from(region.members.iter().map(|member| member.size).sum::<u64>());
         let saving = region.members.iter().map(|member| member.pull).sum();
@@ -89,43 +105,10 @@ fn find_steps(open: Region) -> Vec<Step> {
             Vec::new()
         };
         if sooner.contains(&true) {
-            pending.extend(halve(region, &sooner).into_iter().flat_map(connected_parts));
+            pending.extend(region.halve(&sooner).into_iter().flat_map(Region::connected_parts));
         } else {
-            steps.push(Step {
-                functions: region.members.iter().map(|member| member.function).collect(),
-                size,
-                saving,
-            });
+            steps.push(Step { functions: region.functions().collect(), size, saving });
         }
     }
     steps
-}
-
-/// The members on the kernel side, and the others.
-fn halve(region: Region, in_kernel: &[bool]) -> Vec<Region> {
-    region.divide(&in_kernel.iter().map(|&stays| usize::from(!stays)).collect::<Vec<_>>(), 2)
-}
-
-/// Parts with no edge between them do not affect each other, and most are single functions.
-fn connected_parts(region: Region) -> Vec<Region> {
-    fn root(parents: &mut [usize], mut node: usize) -> usize {
-        while parents[node] != node {
-            parents[node] = parents[parents[node]];
-            node = parents[node];
-        }
-        node
-    }
-    let mut parents: Vec<_> = (0..region.members.len()).collect();
-    for edge in &region.edges {
-        let [a, b] = edge.ends.map(|end| root(&mut parents, end));
-        parents[a.max(b)] = a.min(b);
-    }
-    // A root is the first member of its part.
-    let (mut parts, mut count) = (Vec::with_capacity(parents.len()), 0);
-    for node in 0..parents.len() {
-        let root = root(&mut parents, node);
-        parts.push(if root == node { count } else { parts[root] });
-        count += usize::from(root == node);
-    }
-    region.divide(&parts, count)
 }

@@ -2,16 +2,24 @@
 //!
 //! For one balance λ the problem is a minimum cut, and the best kernel sides are nested as λ rises.
 //! All of it is done in integers, so ties are ties and no breakpoint is lost to rounding.
+//! Budgets need the 0-1 program, which goes to HiGHS.
 
 mod cut;
+mod dot;
 mod frontier;
+mod ilp;
 mod lp;
+mod nanoseconds;
 mod page;
 mod pins;
 mod problem;
+mod region;
 mod solve;
 
+pub use dot::MAX_DRAWN_FUNCTIONS;
 pub use frontier::Point;
+pub use ilp::Budget;
+pub use nanoseconds::Nanoseconds;
 pub use problem::Problem;
 pub use solve::{Lambda, Partition};
 
@@ -31,4 +39,28 @@ pub enum Error {
     /// The text is no balance.
     #[error("{0:?} is not a number from 0 to 1")]
     BadLambda(String),
+    /// The text is no cost.
+    #[error("{0:?} is not a number of nanoseconds, such as 1500, 0.25 or 2e9")]
+    BadCost(String),
+    /// No partition is within the budget. This is the least budget that one is within.
+    #[error("no partition is within the budget; the least that the pins allow is {0}")]
+    BudgetTooSmall(Budget),
+    /// HiGHS failed, or its answer did not stand the check in integers.
+    #[error("HiGHS gave no exact answer: {0}")]
+    Solver(String),
+    /// The module has more than [`MAX_DRAWN_FUNCTIONS`].
+    #[error(
+        "{functions} functions are too many to draw, the limit is {MAX_DRAWN_FUNCTIONS}; use `frontier --html`"
+    )]
+    TooLargeToDraw {
+        /// How many it has.
+        functions: usize,
+    },
+}
+
+/// Text with its control characters spelled out, so that names from a file cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
 }

@@ -4,13 +4,27 @@ use std::io::{self, Write};
 
 use profile::{KERNEL, Side};
 
-use crate::{Lambda, Problem};
+use crate::{Budget, Lambda, Nanoseconds, Problem};
 
 impl Problem<'_> {
     /// Writes the program whose optimum is the objective of [`Problem::solve`].
     ///
     /// `xN` is 1 if function N is in the kernel, and `yN` if edge N is cut.
     pub fn write_lp(&self, lambda: Lambda, out: &mut impl Write) -> io::Result<()> {
+        self.write_program(lambda, None, out)
+    }
+
+    /// Likewise for [`Problem::solve_within`].
+    pub fn write_lp_within(&self, budget: Budget, out: &mut impl Write) -> io::Result<()> {
+        self.write_program(budget.lambda(), Some(budget), out)
+    }
+
+    fn write_program(
+        &self,
+        lambda: Lambda,
+        budget: Option<Budget>,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
         let [per_cost, per_size] = self.objective_weights(lambda);
         let kernel = self.profile.functions.len();
         // Names are only ever comments, and escaped: the format allows few characters.
@@ -39,6 +53,21 @@ impl Problem<'_> {
             if let Some(side) = side {
                 writeln!(out, " x{function} = {}", u8::from(*side == Side::Kernel))?;
             }
+        }
+        match budget {
+            Some(Budget::KernelSize(most)) => {
+                writeln!(out, " budget: 0 x{kernel}")?;
+                (0..kernel).try_for_each(|it| writeln!(out, " + {} x{it}", self.size(it)))?;
+                writeln!(out, " <= {most}")?;
+            }
+            Some(Budget::CutCost(most)) => {
+                writeln!(out, " budget: 0 x{kernel}")?;
+                for (number, edge) in self.edges.iter().enumerate() {
+                    writeln!(out, " + {} y{number}", Nanoseconds(edge.cost))?;
+                }
+                writeln!(out, " <= {most}")?;
+            }
+            None => {}
         }
         writeln!(out, "Binary")?;
         (0..=kernel).try_for_each(|function| writeln!(out, " x{function}"))?;

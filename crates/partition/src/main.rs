@@ -7,9 +7,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use clap::{Parser, Subcommand};
-use partition::{Lambda, Problem};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
+use partition::{Budget, Lambda, Nanoseconds, Problem, printable};
 use profile::import::{self, Import};
 use profile::{Profile, Side};
 
@@ -27,20 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// The best partition for one balance
-    Solve {
-        #[command(flatten)]
-        common: Common,
-        /// From 0, the smallest kernel, to 1, the least cost
-        #[arg(long, value_name = "L", allow_negative_numbers = true)]
-        lambda: Lambda,
-        /// How to solve it
-        #[arg(long, default_value = "mincut", value_parser = ["mincut"])]
-        solver: String,
-        /// Also write the problem as a 0-1 program, in the CPLEX LP format
-        #[arg(long, value_name = "FILE")]
-        lp: Option<PathBuf>,
-    },
+    /// The best partition for one balance, or within a budget
+    Solve(Solve),
     /// Every partition that is best for some balance
     Frontier {
         #[command(flatten)]
@@ -60,6 +49,45 @@ enum Command {
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
     },
+}
+
+#[derive(clap::Args)]
+struct Solve {
+    #[command(flatten)]
+    goal: Goal,
+    /// How to solve it [default: mincut, but ilp for a budget]
+    #[arg(long)]
+    solver: Option<Solver>,
+    /// Also write the problem as a 0-1 program, in the CPLEX LP format
+    #[arg(long, value_name = "FILE")]
+    lp: Option<PathBuf>,
+    /// Also draw the partition of a small module, for Graphviz
+    #[arg(long, value_name = "FILE")]
+    dot: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Goal {
+    /// From 0, the smallest kernel, to 1, the least cost
+    #[arg(long, value_name = "L", allow_negative_numbers = true)]
+    lambda: Option<Lambda>,
+    /// The least cut cost with a kernel side of at most this size
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    max_kernel_size: Option<u64>,
+    /// The smallest kernel side with a cut cost of at most this
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    max_cost_ns: Option<Nanoseconds>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Solver {
+    /// A minimum cut
+    Mincut,
+    /// The 0-1 program, by HiGHS
+    Ilp,
 }
 
 #[derive(clap::Args)]
@@ -108,24 +136,65 @@ impl Common {
                 "--pin puts {name:?} on both sides"
             );
             let function = profile.functions.iter_mut().find(|function| function.name == *name);
-            function.with_context(|| format!("--pin: unknown function {name:?}"))?.pin =
-                Some(*side);
+            let function = function.with_context(|| format!("--pin: unknown function {name:?}"))?;
+            if function.pin.replace(*side) != Some(*side)
+                && let Some(reason) = profile.pin_reasons.remove(name)
+            {
+                let notice =
+                    format!("--pin overrides the pin of {name}, whose reason was: {reason}");
+                eprintln!("partition: {}", printable(&notice));
+            }
         }
         Ok(profile)
     }
 }
 
-fn solve(common: &Common, lambda: Lambda, lp: Option<&Path>) -> Result<String> {
-    let profile = common.load()?;
-    let problem = Problem::new(&profile)?;
-    if let Some(path) = lp {
-        files::write(path, &common.profiles, |file| problem.write_lp(lambda, file))?;
+/// The problem, or an error that also says why the profile has a pin that is in conflict.
+fn problem(profile: &Profile) -> Result<Problem<'_>> {
+    Problem::new(profile).map_err(|error| {
+        let pinned = match &error {
+            partition::Error::ConflictingPins { chain } => chain.last(),
+            _ => None,
+        };
+        match pinned.and_then(|name| profile.pin_reasons.get(name)) {
+            Some(reason) => anyhow!("{error}; the pin's reason: {reason}"),
+            None => error.into(),
+        }
+    })
+}
+
+fn solve(Solve { goal, solver, lp, dot, common }: Solve) -> Result<String> {
+    let budget =
+        goal.max_kernel_size.map(Budget::KernelSize).or(goal.max_cost_ns.map(Budget::CutCost));
+    if budget.is_some() && solver == Some(Solver::Mincut) {
+        let message = "a minimum cut cannot keep a budget; leave out --solver, or use ilp";
+        Cli::command().error(ErrorKind::ArgumentConflict, message).exit();
     }
-    let partition = problem.solve(lambda);
+    let profile = common.load()?;
+    let problem = problem(&profile)?;
+    if dot.is_some() {
+        problem.check_drawable().context("--dot")?;
+    }
+    let lambda = || goal.lambda.expect("clap requires a balance or a budget");
+    if let Some(path) = lp {
+        files::write(&path, &common.profiles, |file| match budget {
+            Some(budget) => problem.write_lp_within(budget, file),
+            None => problem.write_lp(lambda(), file),
+        })?;
+    }
+    let partition = match (budget, solver) {
+        (Some(budget), _) => problem.solve_within(budget)?,
+        (None, Some(Solver::Ilp)) => problem.solve_ilp(lambda())?,
+        (None, _) => problem.solve(lambda()),
+    };
+    if let Some(path) = dot {
+        let text = problem.dot(&partition)?;
+        files::write(&path, &common.profiles, |file| file.write_all(text.as_bytes()))?;
+    }
     Ok(if common.json {
         serde_json::to_string_pretty(&partition)?
     } else {
-        tables::partition(&partition, problem.total_size())
+        tables::partition(&partition, &problem, budget)
     })
 }
 
@@ -135,7 +204,7 @@ fn frontier(common: &Common, html: Option<&Path>) -> Result<String> {
         points: T,
     }
     let profile = common.load()?;
-    let problem = Problem::new(&profile)?;
+    let problem = problem(&profile)?;
     let points = problem.frontier();
     if let Some(path) = html {
         files::write(path, &common.profiles, |file| {
@@ -168,7 +237,7 @@ fn import(trace: Trace, graph_path: PathBuf, output: &Path) -> Result<String> {
 
 fn run(command: Command) -> Result<()> {
     let text = match command {
-        Command::Solve { common, lambda, lp, .. } => solve(&common, lambda, lp.as_deref()),
+        Command::Solve(arguments) => solve(arguments),
         Command::Frontier { common, html } => frontier(&common, html.as_deref()),
         Command::Import { trace, graph, output } => import(trace, graph, &output),
     }?;
@@ -183,7 +252,7 @@ fn main() -> ExitCode {
         .downcast_ref::<io::Error>()
         .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
     {
-        eprintln!("partition: {}", tables::printable(&format!("{error:#}")));
+        eprintln!("partition: {}", printable(&format!("{error:#}")));
     }
     ExitCode::FAILURE
 }

@@ -6,28 +6,35 @@ use profile::{Profile, Side};
 
 use crate::Error;
 
-/// Why a function must stay in the kernel.
+/// Why a function may run where it may not sleep.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Reason {
-    Pinned,
     Atomic,
     /// This function calls it, and may be in atomic context then.
     CalledBy(usize),
 }
 
-impl Reason {
-    pub fn describe(self, profile: &Profile) -> String {
-        match self {
-            Self::Pinned => "pinned".into(),
-            Self::Atomic => "ran in atomic context".into(),
-            Self::CalledBy(caller) => {
-                format!("reached from atomic context, by {}", profile.functions[caller].name)
-            }
+/// Why a function has no choice, in words: its pin, its context, or both.
+pub(crate) fn describe(
+    profile: &Profile,
+    function: usize,
+    reason: Option<Reason>,
+) -> Option<String> {
+    let function = &profile.functions[function];
+    let pin = function.pin.map(|_| match profile.pin_reasons.get(&function.name) {
+        Some(why) => format!("pinned: {why}"),
+        None => "pinned".into(),
+    });
+    let context = reason.map(|reason| match reason {
+        Reason::Atomic => "ran in atomic context".into(),
+        Reason::CalledBy(caller) => {
+            format!("reached from atomic context, by {}", profile.functions[caller].name)
         }
-    }
+    });
+    pin.into_iter().chain(context).reduce(|pin, context| format!("{pin}; {context}"))
 }
 
-/// For each function, why it must stay in the kernel, if it must.
+/// For each function, why its context keeps it in the kernel, if it does.
 ///
 /// `calls` are the profile's, as numbers. One that was never made counts too: it still could be.
 pub(crate) fn reasons(
@@ -39,10 +46,7 @@ pub(crate) fn reasons(
     for &[from, to] in calls.iter().filter(|ends| ends.iter().all(|&end| end < functions.len())) {
         callees[from].push(to);
     }
-    let mut reasons: Vec<_> = functions
-        .iter()
-        .map(|function| (function.pin == Some(Side::Kernel)).then_some(Reason::Pinned))
-        .collect();
+    let mut reasons = vec![None; functions.len()];
 
     // Breadth first, so that a conflict is shown by its shortest chain.
     let mut is_reached: Vec<_> = functions.iter().map(|function| function.atomic).collect();

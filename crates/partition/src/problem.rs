@@ -5,10 +5,8 @@ use std::collections::HashMap;
 use ethnum::I256;
 use profile::{Profile, Side};
 
+use crate::nanoseconds::to_units;
 use crate::{Error, pins};
-
-/// Costs are integers in this fraction of a nanosecond.
-const UNITS_PER_NS: f64 = 1e9;
 
 /// Calls between two functions, in either direction.
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +76,15 @@ impl<'a> Problem<'a> {
         self.total_size
     }
 
+    /// Each function that has no choice of side, with the reason in words.
+    pub fn reasons(&self) -> impl Iterator<Item = (&'a str, String)> {
+        (0..self.reasons.len()).filter_map(|it| Some((self.name(it), self.reason(it)?)))
+    }
+
+    pub(crate) fn reason(&self, function: usize) -> Option<String> {
+        pins::describe(self.profile, function, self.reasons[function])
+    }
+
     pub(crate) fn size(&self, function: usize) -> u64 {
         self.profile.functions[function].size.into()
     }
@@ -108,15 +115,4 @@ impl<'a> Problem<'a> {
             .map(|edge| edge.cost)
             .sum()
     }
-}
-
-/// The fraction is scaled by itself, or a large value would lose its last decimals.
-fn to_units(nanoseconds: f64) -> I256 {
-    let whole = I256::from(nanoseconds as u64) * I256::from(UNITS_PER_NS as u64);
-    whole + I256::from((nanoseconds.fract() * UNITS_PER_NS).round() as u64)
-}
-
-pub(crate) fn to_nanoseconds(cost: I256) -> f64 {
-    let units = I256::from(UNITS_PER_NS as u64);
-    (cost / units).as_f64() + (cost % units).as_f64() / UNITS_PER_NS
 }

@@ -6,8 +6,8 @@ use ethnum::I256;
 use profile::Side;
 use serde::Serialize;
 
-use crate::cut::Region;
-use crate::problem::to_nanoseconds;
+use crate::nanoseconds::to_nanoseconds;
+use crate::region::Region;
 use crate::{Error, Problem};
 
 /// The balance λ, to 15 decimals: 0 counts only the kernel's size, and 1 only the cost.
@@ -16,6 +16,8 @@ pub struct Lambda(u64);
 
 impl Lambda {
     const ONE: u64 = 1_000_000_000_000_000;
+    pub(crate) const ONLY_SIZE: Self = Self(0);
+    pub(crate) const ONLY_COST: Self = Self(Self::ONE);
 
     /// The balance nearest to a number from 0 to 1.
     pub fn new(value: f64) -> Result<Self, Error> {
@@ -43,7 +45,7 @@ impl FromStr for Lambda {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Partition<'a> {
-    /// The balance that it is best for.
+    /// The balance that it is best for. Within a budget, 1 if cost was minimized and 0 if size was.
     pub lambda: f64,
     /// The functions that stay, in the profile's order.
     pub kernel: Vec<&'a str>,
@@ -60,14 +62,7 @@ pub struct Partition<'a> {
 impl<'a> Problem<'a> {
     /// The best partition for a balance. Among equals, the one with the smallest kernel.
     pub fn solve(&self, lambda: Lambda) -> Partition<'a> {
-        let (cost_weight, size_weight) = match lambda.0 {
-            // Only size counts, but of two kernels of one size the cheaper is the better advice.
-            0 => (I256::ONE, self.total_cost + 1),
-            share => (
-                I256::from(share) * I256::from(self.total_size.max(1)),
-                I256::from(Lambda::ONE - share) * self.total_cost,
-            ),
-        };
+        let [cost_weight, size_weight] = self.exact_weights(lambda);
         let region = Region::of(self);
         let mut in_kernel = self.smallest_kernel();
         for (member, stays) in
@@ -75,10 +70,25 @@ impl<'a> Problem<'a> {
         {
             in_kernel[member.function] = stays;
         }
+        self.partition(&in_kernel, lambda)
+    }
 
+    /// Whole weights of cut cost and kernel size, in the ratio that the balance gives them.
+    pub(crate) fn exact_weights(&self, lambda: Lambda) -> [I256; 2] {
+        match lambda.0 {
+            // Only size counts, but of two kernels of one size the cheaper is the better advice.
+            0 => [I256::ONE, self.total_cost + 1],
+            share => [
+                I256::from(share) * I256::from(self.total_size.max(1)),
+                I256::from(Lambda::ONE - share) * self.total_cost,
+            ],
+        }
+    }
+
+    pub(crate) fn partition(&self, in_kernel: &[bool], lambda: Lambda) -> Partition<'a> {
         let names =
-            |side| self.members(&in_kernel, side).map(|function| self.name(function)).collect();
-        let (kernel_size, cut_cost) = (self.kernel_size(&in_kernel), self.cut_cost(&in_kernel));
+            |side| self.members(in_kernel, side).map(|function| self.name(function)).collect();
+        let (kernel_size, cut_cost) = (self.kernel_size(in_kernel), self.cut_cost(in_kernel));
         let [per_cost, per_size] = self.objective_weights(lambda);
         Partition {
             lambda: lambda.value(),

@@ -1,16 +1,11 @@
 //! Results as text for a terminal.
 
-use partition::{Partition, Point};
+use std::collections::HashMap;
+
+use partition::{Budget, Partition, Point, Problem, printable};
 
 /// A row of the frontier names this many functions.
 const MAX_NAMES: usize = 3;
-
-/// Text with its control characters spelled out, so that names from a file cannot drive a terminal.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
-}
 
 fn duration(nanoseconds: f64) -> String {
     let units = [(1e9, "s"), (1e6, "ms"), (1e3, "us")];
@@ -23,9 +18,14 @@ fn share(size: u64, total_size: u64) -> String {
     format!("{:.1}%", 100.0 * size as f64 / total_size.max(1) as f64)
 }
 
-pub fn partition(partition: &Partition, total_size: u64) -> String {
+pub fn partition(partition: &Partition, problem: &Problem, budget: Option<Budget>) -> String {
+    let total_size = problem.total_size();
+    let reasons: HashMap<_, _> = problem.reasons().collect();
     let mut lines = vec![
-        format!("lambda       {}", partition.lambda),
+        match budget {
+            Some(budget) => format!("budget       {budget}"),
+            None => format!("lambda       {}", partition.lambda),
+        },
         format!(
             "kernel size  {} of {total_size} ({})",
             partition.kernel_size,
@@ -36,7 +36,12 @@ pub fn partition(partition: &Partition, total_size: u64) -> String {
     ];
     for (side, names) in [("kernel", &partition.kernel), ("user", &partition.user)] {
         lines.push(format!("\n{side} ({})", names.len()));
-        lines.extend(names.iter().map(|name| format!("  {}", printable(name))));
+        lines.extend(names.iter().map(|name| {
+            printable(&match reasons.get(name) {
+                Some(reason) => format!("  {name}  ({reason})"),
+                None => format!("  {name}"),
+            })
+        }));
     }
     lines.join("\n")
 }

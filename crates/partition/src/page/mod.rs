@@ -2,18 +2,18 @@
 
 use serde_json::json;
 
-use crate::problem::to_nanoseconds;
+use crate::nanoseconds::to_nanoseconds;
 use crate::{Point, Problem};
 
 impl Problem<'_> {
     /// The page for this problem's [`frontier`](Problem::frontier).
     pub fn page(&self, points: &[Point]) -> String {
-        let functions = self.profile.functions.iter().zip(&self.reasons);
+        let functions = self.profile.functions.iter().zip(0..);
         let data = json!({
             "module": self.profile.module,
             "totalSize": self.total_size,
             "totalCost": to_nanoseconds(self.total_cost),
-            "functions": functions.map(|(function, reason)| json!([function.name, function.size, reason.map(|reason| reason.describe(self.profile))])).collect::<Vec<_>>(),
+            "functions": functions.map(|(function, number)| json!([function.name, function.size, self.reason(number)])).collect::<Vec<_>>(),
             "edges": self.edges.iter().map(|edge| json!([edge.ends[0], edge.ends[1], to_nanoseconds(edge.cost)])).collect::<Vec<_>>(),
             "points": points,
         });

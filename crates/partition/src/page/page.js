@@ -7,7 +7,7 @@
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
 /**
- * A function is its name, its size and why it must stay; an edge its two ends and its cost.
+ * A function is its name, its size and why it has no choice; an edge its two ends and its cost.
  * @type {{module: string, totalSize: number, totalCost: number, points: Point[],
  *   functions: [string, number, string | null][], edges: [number, number, number][]}}
  */
@@ -87,7 +87,7 @@ function choose(index) {
   byId("kernel-title").textContent = `In the kernel (${kernel.length})`;
   byId("user-title").textContent = `In user space (${user.length})`;
   fill("kernel", kernel.map(([name, size, reason]) => [name, reason, size]));
-  fill("user", user.map(([name, size]) => [name, size]));
+  fill("user", user.map(([name, size, reason]) => [name, reason, size]));
 
   const cut = edges.filter(([a, b]) => stays[a] !== stays[b]).sort((first, second) => second[2] - first[2]);
   const nameOf = (/** @type {number} */ number) => functions[number]?.[0] ?? "<kernel>";

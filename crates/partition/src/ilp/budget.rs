@@ -11,6 +11,9 @@ use super::sum::Sum;
 use crate::frontier::Step;
 use crate::{Error, Lambda, Nanoseconds, Partition, Problem};
 
+/// For each quick round, how often the margin is halved.
+const NARROWINGS: [u32; 5] = [12, 9, 6, 3, 0];
+
 /// A limit on one of the two measures. The other is then minimized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Budget {
@@ -57,13 +60,16 @@ impl<'a> Problem<'a> {
         };
         let price = limited[0] * next.size + limited[1] * next.saving;
 
-        // A quick round first: the better the partition that is known, the more is settled.
+        // The better the partition that is known, the more is settled. So quick rounds come first, in
+        // which only the functions that are nearest to changing sides are open.
         let mut best = anchor.clone();
-        for is_final in [false, true] {
+        let first_margin = self.spare(&anchor, budget) * price;
+        for narrowing in NARROWINGS.map(Some).into_iter().chain([None]) {
             // At the next step's balance the anchor is best. A partition that beats the known one
             // falls behind the anchor by no more than that one would with the whole budget spent.
             let spare = self.spare(&best, budget);
             let margin = balanced(&best) + spare * price - balanced(&anchor);
+            let margin = margin.min(first_margin >> narrowing.unwrap_or(0));
             let region = self.open_functions_that_ever_stay();
             let sides = region.sides_within(next.size, next.saving, margin);
             let open = region.settle(&sides);
@@ -72,7 +78,7 @@ impl<'a> Problem<'a> {
             let start: Vec<_> = open.functions().map(|function| best[function]).collect();
             let mut program = Program::new(&open, &start);
             program.limit(sum(limited), sum(limited).value(&program.values(), 0) + spare);
-            if is_final {
+            if narrowing.is_none() {
                 for objective in [sum(minimized), sum(limited), Sum::headcount(&open)] {
                     program.minimize(objective)?;
                 }

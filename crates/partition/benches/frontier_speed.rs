@@ -16,6 +16,7 @@ use profile::{Call, Function, KERNEL, Profile, Side};
 const ROUNDS: usize = 7;
 const COPIES: usize = 10;
 const LAMBDA: f64 = 0.5;
+const PATIENCE: &str = "60s";
 
 const MAX_SHARE_OF_HIGHS: f64 = 0.1;
 const MAX_GROWTH: f64 = 20.0;
@@ -102,16 +103,32 @@ fn plain_ilp(profile: &Profile) -> Result<(f64, f64)> {
     Ok((seconds, solution?.eval(&objective) / SCALE))
 }
 
-/// The peak memory of the whole command, with reading the file and printing the points.
-fn megabytes(profile: &Profile) -> Result<u64> {
+/// The CPU time and peak memory in MB of the whole command, or `None` if it outlasts `PATIENCE`.
+fn run(profile: &Profile, arguments: &str) -> Result<Option<(f64, u64)>> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, serde_json::to_vec_pretty(profile)?)?;
     let mut command = Command::new("time");
-    command.args(["-f", "%M", env!("CARGO_BIN_EXE_partition"), "frontier", "--json"]);
-    let output = command.arg(file.path()).output().context("time; run `make setup`")?;
+    command.args(["-f", "%U %M", "timeout", PATIENCE, env!("CARGO_BIN_EXE_partition")]);
+    let output = command.args(arguments.split(' ')).arg(file.path()).output();
+    let output = output.context("time; run `make setup`")?;
+    if output.status.code() == Some(124) {
+        return Ok(None);
+    }
     let report = String::from_utf8(output.stderr)?;
     ensure!(output.status.success(), "{report}");
-    Ok(report.trim().parse::<u64>()? * 1024 / 1_000_000)
+    let (seconds, kibibytes) = report.trim().split_once(' ').context("no report from time")?;
+    Ok(Some((seconds.parse()?, kibibytes.parse::<u64>()? * 1024 / 1_000_000)))
+}
+
+/// These have no limit: how hard a budget is depends on where it falls.
+fn budgets(profile: &Profile, total_size: u64) -> Result<()> {
+    for percent in [10, 25, 50, 75, 90] {
+        match run(profile, &format!("solve --max-kernel-size {}", total_size * percent / 100))? {
+            Some((seconds, _)) => println!("a budget of {percent}% of the size: {seconds:.1} s"),
+            None => println!("a budget of {percent}% of the size: over {PATIENCE} of wall time"),
+        }
+    }
+    Ok(())
 }
 
 fn main() -> Result<()> {
@@ -127,8 +144,9 @@ fn main() -> Result<()> {
         }
     }
     for (profile, (seconds, points)) in profiles.iter().zip(best) {
-        let (functions, edges, memory) =
-            (profile.functions.len(), profile.calls.len(), megabytes(profile)?);
+        let (functions, edges) = (profile.functions.len(), profile.calls.len());
+        let (_, memory) =
+            run(profile, "frontier --json")?.context("the frontier takes too long")?;
         println!(
             "{functions} functions, {edges} edges: {points} points in {seconds:.3} s; {memory} MB"
         );
@@ -146,6 +164,8 @@ fn main() -> Result<()> {
     let (exact_seconds, exact) = timed(|| problem.solve_ilp(lambda));
     ensure!(exact? == cut, "the ILP and the cut disagree");
     println!("lambda {LAMBDA}: HiGHS once {highs_seconds:.2} s; --solver ilp {exact_seconds:.2} s");
+
+    budgets(&profiles[0], problem.total_size())?;
 
     let (share, growth) = (best[0].0 / highs_seconds, best[1].0 / best[0].0);
     println!("the frontier takes {share:.4} of HiGHS's time; the limit is {MAX_SHARE_OF_HIGHS}");

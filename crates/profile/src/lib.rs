@@ -59,6 +59,25 @@ impl Profile {
         let (format, pin_reasons) = (FORMAT.into(), BTreeMap::new());
         Self { format, version: VERSION, module, cost: None, functions, calls, pin_reasons }
     }
+
+    /// Notes that the function with this index made a call in atomic context. Call it once all
+    /// functions that were entered in such a context are marked.
+    ///
+    /// Any other has taken a lock itself: it must stay, but what it calls outside that lock need not.
+    pub fn pin_lock_holder(&mut self, index: usize) {
+        let function = &mut self.functions[index];
+        match function.pin {
+            // Solving then reports the conflict.
+            Some(Side::User) => function.atomic = true,
+            None if !function.atomic => {
+                function.pin = Some(Side::Kernel);
+                let reason =
+                    "made a call under a spinlock or an RCU read lock, or with interrupts off";
+                self.pin_reasons.insert(function.name.clone(), reason.into());
+            }
+            _ => {}
+        }
+    }
 }
 
 /// The cost line of a call between kernel and user space.

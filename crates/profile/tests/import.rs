@@ -1,7 +1,7 @@
 //! Traces become the right counts.
 
 use profile::import::{Import, folded, ftrace};
-use profile::{Call, Function, Profile};
+use profile::{Call, Function, Profile, Side};
 
 fn graph() -> Profile {
     let functions = ["lookup", "read", "irq", "idle"].map(|name| Function {
@@ -65,12 +65,32 @@ fn ftrace_gives_counts_and_context() {
 }
 
 #[test]
-fn each_atomic_context_marks_both_ends() {
-    for flags in ["d....", "b....", "..s..", "..z..", "...1.", "...a"] {
-        let import =
-            ftrace(&graph(), format!("t-1 [000] {flags} 1.5: read <-lookup").as_bytes()).unwrap();
-        assert_eq!(atomic(&import), ["lookup", "read"], "{flags}");
+fn an_interrupt_marks_both_ends_and_a_lock_only_pins_the_caller() {
+    let import = |graph: &Profile, flags| {
+        ftrace(graph, format!("t-1 [000] {flags} 1.5: read <-lookup").as_bytes()).unwrap()
+    };
+    for flags in ["..s..", "d.h1.", "..z.."] {
+        let import = import(&graph(), flags);
+        assert_eq!(
+            (atomic(&import), import.profile.functions[0].pin),
+            (vec!["lookup", "read"], None)
+        );
     }
+    for flags in ["d....", "b....", "...1.", "...a"] {
+        let import = import(&graph(), flags);
+        assert_eq!(
+            (atomic(&import), import.profile.functions[0].pin),
+            (vec!["read"], Some(Side::Kernel))
+        );
+        assert!(import.profile.pin_reasons["lookup"].contains("under a spinlock"));
+    }
+    let mut moved = graph();
+    moved.functions[0].pin = Some(Side::User);
+    let import = import(&moved, "...1.");
+    assert_eq!(
+        (atomic(&import), import.profile.functions[0].pin),
+        (vec!["lookup", "read"], Some(Side::User))
+    );
 }
 
 #[test]

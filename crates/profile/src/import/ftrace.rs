@@ -4,6 +4,7 @@
 //! cat-212  [001] d.h1.  31.204817: romfs_lookup <-__lookup_slow
 //! ```
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -21,6 +22,7 @@ static EVENT: LazyLock<Regex> = LazyLock::new(|| {
 pub fn ftrace(graph: &Profile, trace: &[u8]) -> Result<Import, Error> {
     let mut counter = Counter::new(graph)?;
     let text = decode(trace)?;
+    let mut atomic_callers = BTreeSet::new();
     for (number, line) in lines(&text) {
         if line.starts_with("CPU:") && line.ends_with("EVENTS]") {
             counter.result.gaps += 1;
@@ -44,20 +46,30 @@ pub fn ftrace(graph: &Profile, trace: &[u8]) -> Result<Import, Error> {
             .ok_or_else(|| at_line(number, "no context flags; trace with the option irq-info"))?;
         let ends = [caller, callee].map(|place| counter.function(place));
         counter.count(number, ends, 1)?;
-        // The caller ran in that context too, if only under a lock that it took itself.
-        if is_atomic(flags.as_str().as_bytes()) {
-            ends.into_iter()
-                .flatten()
-                .for_each(|end| counter.result.profile.functions[end].atomic = true);
+        let flags = flags.as_str().as_bytes();
+        if is_atomic(flags) {
+            let [caller, callee] = ends;
+            // Outside an interrupt, the caller may have taken a lock itself.
+            for function in callee.into_iter().chain(caller.filter(|_| is_interrupt(flags))) {
+                counter.result.profile.functions[function].atomic = true;
+            }
+            atomic_callers.extend(caller);
         }
     }
+    atomic_callers.into_iter().for_each(|caller| counter.result.profile.pin_lock_holder(caller));
     counter.result.gaps += usize::from(has_overwritten(&text));
     counter.finish()
 }
 
 /// The flags are: interrupts off, rescheduling, kind of interrupt, preemption depth, migration.
 fn is_atomic(flags: &[u8]) -> bool {
-    matches!(flags[0], b'd' | b'D' | b'b') || flags[2] != b'.' || !matches!(flags[3], b'.' | b'0')
+    matches!(flags[0], b'd' | b'D' | b'b')
+        || is_interrupt(flags)
+        || !matches!(flags[3], b'.' | b'0')
+}
+
+fn is_interrupt(flags: &[u8]) -> bool {
+    flags[2] != b'.'
 }
 
 /// Whether the header says that the ring buffer has wrapped.

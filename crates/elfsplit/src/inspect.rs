@@ -9,13 +9,16 @@ use elfmodel::elf::constants::STT_FUNC;
 use elfmodel::elf::{Object, Place, SectionId, Symbol};
 use elfmodel::tables::formats::JUMP_LABELS;
 use elfmodel::tables::raw::{self, RawTable};
-use elfmodel::{Result, modinfo};
+use elfmodel::{Error, Result, modinfo};
 use serde::Serialize;
+use x86rewrite::passes::probes;
 use x86rewrite::passes::split::{Descriptor, HARDENED_SECTION, SUFFIX};
 
+use crate::instrument::table::MAGIC;
 use crate::report::{hardening_names, label_text};
 
 const RUNTIME_PREFIX: &str = "__elfsplit_";
+const PROBE_ROUTINE: &str = "__elfsplit_probe";
 
 /// What an object holds.
 #[derive(Debug, Serialize)]
@@ -31,6 +34,8 @@ pub struct Inspection {
     pub signed: bool,
     /// How it is split, if it is.
     pub split: Option<SplitForm>,
+    /// How it is instrumented, if it is.
+    pub instrumented: Option<InstrumentedForm>,
     /// Its functions and cold parts, by address.
     pub functions: Vec<Function>,
     /// Its kernel tables.
@@ -49,6 +54,16 @@ pub struct SplitForm {
     pub label: String,
     /// What it imports from the companion module.
     pub imports: Vec<String>,
+}
+
+/// How a module is instrumented.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct InstrumentedForm {
+    /// The version of the instrumented format.
+    pub version: u32,
+    /// The number of probes in its code.
+    pub probes: usize,
 }
 
 /// A function or a cold part.
@@ -127,9 +142,19 @@ pub fn inspect(bytes: &[u8]) -> Result<Inspection> {
             .collect(),
         signed: unsigned.is_some(),
         split,
+        instrumented: instrumented(&object)?,
         functions: functions(&object, &gates(&object, &raw_tables)),
         tables,
     })
+}
+
+fn instrumented(object: &Object) -> Result<Option<InstrumentedForm>> {
+    let Some(table) = object.find_section(probes::SECTION) else { return Ok(None) };
+    let version = (object[table].data.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk))
+        .ok_or_else(|| Error::Damaged(format!("{} holds no table of probes", probes::SECTION)))?;
+    let relocations = object.sections.iter().flat_map(|section| &section.relocations);
+    let probes = relocations.filter(|call| object[call.symbol].name == PROBE_ROUTINE).count();
+    Ok(Some(InstrumentedForm { version: u32::from_le_bytes(*version), probes }))
 }
 
 /// The places of the jump labels on the companion's key, in order.

@@ -22,7 +22,7 @@ use x86rewrite::passes::split::{self as pass, Request};
 
 pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
 pub use elfmodel::{Error, Result};
-pub use inspect::{Extent, Function, Inspection, SplitForm, Table, inspect};
+pub use inspect::{Extent, Function, Inspection, InstrumentedForm, SplitForm, Table, inspect};
 pub use instrument::{HintError, Hints, InstrumentOptions, KernelTypes, instrument};
 pub use options::SplitOptions;
 pub use report::{Instrumented, LeftAlone, Report};

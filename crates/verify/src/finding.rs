@@ -167,4 +167,19 @@ pub enum Violation {
     /// The file still has the original's build ID or signature. The text says which.
     #[error("the {0} is still that of the original")]
     StaleIdentity(&'static str),
+    /// A probe that counts, or its stub, is not the sequence that the format gives.
+    #[error("the probe is damaged")]
+    BadProbe,
+    /// A probe stands where none may. The text is the reason.
+    #[error("no probe may stand here: {0}")]
+    MisplacedProbe(&'static str),
+    /// A call that could have a probe has none.
+    #[error("the call has no probe")]
+    MissingProbe,
+    /// A probe's record does not describe its place. The text says how.
+    #[error("the probe has the wrong record: {0}")]
+    WrongRecord(&'static str),
+    /// The table of an instrumented file is malformed. The text says how.
+    #[error("the table of probes is damaged: {0}")]
+    BadProbeTable(&'static str),
 }

@@ -21,6 +21,9 @@
 //! 5. Inserted code keeps every register. It may change the status flags, so `checks::flags`
 //!    searches the original for a reader; and it may push, so `checks::orc` follows it.
 //!
+//! An instrumented file has the base copy alone, and its inserted code is probes. `checks::probes`
+//! and `checks::probe_table` show that each hands `elfsplit.ko` a record that it can trust.
+//!
 //! By induction over the instructions executed, either copy does what the original does until a
 //! check stops it. This trusts the original, capstone's instruction lengths and the routines in
 //! `elfsplit.ko`. It shares no code with the rewriter. `docs/verify.md` lists the limits.
@@ -33,6 +36,7 @@ mod finding;
 mod orc;
 mod original;
 mod pairing;
+mod probe_table;
 mod report;
 mod subject;
 mod tables;
@@ -59,6 +63,7 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
 
     checks::sections::check(&subject, &mut report);
     checks::imports::check(&subject, &mut report);
+    checks::probe_table::check(&subject, &mut report);
     let layout = walk::walk(&subject, &mut report);
     // Without a whole map, each later check would only repeat what the walk has reported.
     if layout.complete {
@@ -67,6 +72,7 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
         checks::entries::check(&subject, &layout, &mut report);
         checks::labels::check(&subject, &layout, &mut report);
         checks::flags::check(&subject, &layout, &mut report);
+        checks::probes::check(&subject, &layout, &mut report);
         checks::tables::check(&subject, &layout, &mut report);
         checks::sites::check(&subject, &mut report);
         checks::orc::check(&subject, &layout, &mut report);
@@ -75,7 +81,7 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
     }
 
     Ok(Verdict {
-        form: subject.form(),
+        form: subject.form(&layout),
         counts: layout.counts(&subject.program),
         findings: report.into_findings(&subject.program.elf, &subject.output),
     })

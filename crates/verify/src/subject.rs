@@ -5,8 +5,10 @@ use crate::elf::{self, Elf, Place};
 use crate::orc::Orc;
 use crate::original::Program;
 use crate::pairing::Pairing;
+use crate::probe_table::ProbeTable;
 use crate::report::Report;
 use crate::tables::{Additions, Table, Tables};
+use crate::walk::Layout;
 use crate::{Error, Form, Hardenings, Side};
 
 /// What every check works from.
@@ -16,6 +18,8 @@ pub struct Subject<'a> {
     pub output_tables: Tables,
     pub output_orc: Orc,
     pub descriptor: Option<Descriptor>,
+    /// Only a file without a descriptor may have one.
+    pub probe_table: Option<ProbeTable<'a>>,
     pub pairing: Pairing,
 }
 
@@ -30,21 +34,31 @@ impl<'a> Subject<'a> {
         let original = read(original, Side::Original)?;
         let output = read(rewritten, Side::Rewritten)?;
         let program = Program::analyze(original, report)?;
+        let descriptor = Descriptor::read(&output, report);
         Ok(Subject {
             output_tables: Tables::read(&output, Some(&program.tables)),
             output_orc: Orc::read(&output),
-            descriptor: Descriptor::read(&output, report),
+            probe_table: descriptor.is_none().then(|| ProbeTable::read(&output, report)).flatten(),
+            descriptor,
             pairing: Pairing::new(&program.elf, &output),
             program,
             output,
         })
     }
 
-    pub fn form(&self) -> Form {
+    pub fn form(&self, layout: &Layout) -> Form {
         match &self.descriptor {
             Some(descriptor) => Form::Split(descriptor.hardenings),
+            None if self.probe_table.is_some() => {
+                Form::Instrumented { probes: layout.counting_probes.len() }
+            }
             None => Form::Relifted,
         }
+    }
+
+    /// Whether the file is in a form that needs `elfsplit.ko`.
+    pub fn needs_runtime(&self) -> bool {
+        self.descriptor.is_some() || self.probe_table.is_some()
     }
 
     pub fn hardenings(&self) -> Hardenings {

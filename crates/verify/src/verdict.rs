@@ -31,12 +31,19 @@ pub enum Form {
     Relifted,
     /// A base copy, and a hardened copy with these hardenings.
     Split(Hardenings),
+    /// The base copy alone, with probes that count.
+    #[non_exhaustive]
+    Instrumented {
+        /// How many probes were checked.
+        probes: usize,
+    },
 }
 
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Form::Relifted => f.write_str("not split"),
+            Form::Instrumented { .. } => f.write_str("instrumented"),
             Form::Split(hardenings) => write!(f, "split with {hardenings}"),
         }
     }

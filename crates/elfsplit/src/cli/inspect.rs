@@ -58,9 +58,13 @@ fn header(inspection: &Inspection) -> Vec<String> {
         ("depends", or_none(inspection.depends.join(", "))),
         ("signed", if inspection.signed { "yes" } else { "no" }.into()),
     ];
-    match &inspection.split {
-        None => fields.push(("form", "not rewritten".into())),
-        Some(split) => fields.extend([
+    match (&inspection.split, &inspection.instrumented) {
+        (None, None) => fields.push(("form", "not rewritten".into())),
+        (None, Some(instrumented)) => fields.extend([
+            ("form", format!("instrumented, format version {}", instrumented.version)),
+            ("probes", instrumented.probes.to_string()),
+        ]),
+        (Some(split), _) => fields.extend([
             ("form", format!("split, format version {}", split.version)),
             ("hardenings", or_none(split.hardenings.join(", "))),
             ("label", split.label.clone()),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
-use verify::{Counts, Verdict};
+use verify::{Counts, Form, Verdict};
 
 use super::{batch, complain, count, files, printable};
 
@@ -37,6 +37,25 @@ struct Pair {
     original: PathBuf,
 }
 
+/// What was checked in the modules of one form.
+#[derive(Default)]
+struct Totals {
+    modules: usize,
+    counts: Counts,
+    /// Only instrumented modules have these.
+    probes: Option<usize>,
+}
+
+impl Totals {
+    fn add(&mut self, verdict: &Verdict) {
+        self.modules += 1;
+        self.counts += verdict.counts;
+        if let Form::Instrumented { probes, .. } = verdict.form {
+            *self.probes.get_or_insert(0) += probes;
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let (pairs, mut problems) = match (is_folder(&args.rewritten)?, is_folder(&args.original)?) {
         (true, true) => pair_folders(&args.rewritten, &args.original),
@@ -52,14 +71,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut out = io::stdout().lock();
     let limit = if args.all { usize::MAX } else { FINDINGS_PER_MODULE };
-    let mut passed: BTreeMap<String, (usize, Counts)> = BTreeMap::new();
+    let mut passed: BTreeMap<String, Totals> = BTreeMap::new();
     let mut failed = 0;
     for (pair, verdict) in pairs.iter().zip(verdicts) {
         match verdict {
             Ok(verdict) if verdict.passed() => {
-                let (modules, counts) = passed.entry(verdict.form.to_string()).or_default();
-                *modules += 1;
-                *counts += verdict.counts;
+                passed.entry(verdict.form.to_string()).or_default().add(&verdict);
                 continue;
             }
             Ok(verdict) => print_findings(&mut out, &pair.rewritten, &verdict, limit)?,
@@ -68,8 +85,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         failed += 1;
     }
     problems.iter().for_each(complain);
-    for (form, (modules, counts)) in &passed {
-        writeln!(out, "{} verified, {form}: {}", count(*modules, "module"), describe(counts))?;
+    for (form, totals) in &passed {
+        writeln!(
+            out,
+            "{} verified, {form}: {}",
+            count(totals.modules, "module"),
+            describe(totals)
+        )?;
     }
     if failed > 0 {
         writeln!(out, "{} failed", count(failed, "module"))?;
@@ -140,14 +162,17 @@ fn print_findings(
     Ok(())
 }
 
-fn describe(counts: &Counts) -> String {
-    let mut text = format!(
-        "{}, {} hardened, {}, {}",
-        count(counts.functions, "function"),
-        counts.hardened,
-        count(counts.gates, "gate"),
-        count(counts.checks, "check"),
-    );
+fn describe(Totals { counts, probes, .. }: &Totals) -> String {
+    let inserted = match *probes {
+        Some(probes) => count(probes, "probe"),
+        None => format!(
+            "{} hardened, {}, {}",
+            counts.hardened,
+            count(counts.gates, "gate"),
+            count(counts.checks, "check")
+        ),
+    };
+    let mut text = format!("{}, {inserted}", count(counts.functions, "function"));
     if counts.data_in_code > 0 {
         text +=
             &format!("; {} between functions compared as data", count(counts.data_in_code, "byte"));

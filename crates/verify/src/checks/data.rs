@@ -14,7 +14,7 @@ const BUILD_ID: &str = ".note.gnu.build-id";
 const BUILD_ID_HEADER: usize = 16;
 
 pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report) {
-    let changed = layout.split.contains(&true);
+    let changed = layout.split.contains(&true) || subject.probe_table.is_some();
     let with_imports = [imports::MODINFO, imports::VERSIONS].map(|it| subject.program.elf.find(it));
     for (old_index, old) in subject.program.elf.sections.iter().enumerate() {
         let Some(new_index) = subject.pairing.sections[old_index] else { continue };

@@ -1,4 +1,4 @@
-//! The loader can resolve what a split module imports from `elfsplit.ko`.
+//! The loader can resolve what a rewritten module imports from `elfsplit.ko`.
 
 use std::collections::BTreeSet;
 
@@ -34,20 +34,24 @@ pub fn check(subject: &Subject, report: &mut Report) {
     }
 }
 
-/// Whether this is an import that splitting may add.
-pub fn is_runtime_import(symbol: &Symbol) -> bool {
+/// Whether this is an import that the file's form may add.
+pub fn is_runtime_import(subject: &Subject, symbol: &Symbol) -> bool {
     use imports::*;
     let fixed = [BOUND, CONTEXT, GATE, GATE_PUSHED, STACK_EXHAUSTED, STACK_CHECK, STACK_CLEAR];
-    symbol.section == 0
-        && symbol.binding() == STB_GLOBAL
-        && (fixed.contains(&symbol.name)
-            || symbol.name.strip_prefix(CHECK).is_some_and(|name| REGISTERS.contains(&name)))
+    let is_allowed = || match subject.probe_table {
+        Some(_) => symbol.name == PROBE,
+        None => {
+            fixed.contains(&symbol.name)
+                || symbol.name.strip_prefix(CHECK).is_some_and(|name| REGISTERS.contains(&name))
+        }
+    };
+    symbol.section == 0 && symbol.binding() == STB_GLOBAL && is_allowed()
 }
 
 fn check_modinfo(subject: &Subject, old: &[u8], start: Place, report: &mut Report) {
     let new = subject.output.bytes_from(start);
     let mut strings: Vec<Vec<u8>> = old.split(|&byte| byte == 0).map(Vec::from).collect();
-    if subject.descriptor.is_some()
+    if subject.needs_runtime()
         && let Some(depends) = strings.iter_mut().find(|string| string.starts_with(DEPENDS))
     {
         let names = new.split(|&byte| byte == 0).find_map(|string| string.strip_prefix(DEPENDS));
@@ -75,7 +79,7 @@ fn check_versions(subject: &Subject, old: &[u8], start: Place, report: &mut Repo
         return report.add(start.plus(offset), Violation::DataChanged);
     };
     let mut unversioned: BTreeSet<_> = (subject.output.symbols.iter())
-        .filter(|symbol| is_runtime_import(symbol))
+        .filter(|symbol| is_runtime_import(subject, symbol))
         .map(|symbol| symbol.name.as_bytes())
         .collect();
     for entry in old.chunks(VERSION_BYTES) {

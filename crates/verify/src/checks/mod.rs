@@ -7,6 +7,8 @@ pub mod flags;
 pub mod imports;
 pub mod labels;
 pub mod orc;
+pub mod probe_table;
+pub mod probes;
 pub mod references;
 pub mod sections;
 pub mod sites;

@@ -8,7 +8,7 @@ use crate::elf::{Place, Section};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
-use crate::{Violation, descriptor};
+use crate::{Violation, descriptor, probe_table};
 
 const SIGNATURE_END: &[u8] = b"~Module signature appended~\n";
 /// Enough of the end of a signed file to hold a part of the signature itself.
@@ -16,14 +16,13 @@ const SIGNATURE_TAIL: usize = 104;
 
 pub fn check(subject: &Subject, report: &mut Report) {
     let (original, output) = (&subject.program.elf, &subject.output);
-    let is_split = subject.descriptor.is_some();
     let tables: Vec<_> =
         Table::all().map(Table::name).filter(|it| output.find(it).is_some()).collect();
     let mut explained = vec![false; output.sections.len()];
     for (index, old) in original.sections.iter().enumerate().filter(|(_, it)| it.has_contents()) {
         match subject.pairing.sections[index] {
             Some(new) => {
-                explained[new] = !(is_split && old.is_dropped());
+                explained[new] = !(subject.needs_runtime() && old.is_dropped());
                 if !is_compatible(old, &output.sections[new]) {
                     report.add(Place::new(new, 0), Violation::SectionChanged);
                 }
@@ -38,7 +37,7 @@ pub fn check(subject: &Subject, report: &mut Report) {
     let mut names = HashSet::new();
     for (index, section) in output.sections.iter().enumerate().filter(|(_, it)| it.has_contents()) {
         let is_first = names.insert(section.name);
-        match added_flags(section.name).filter(|_| is_split && is_first) {
+        match added_flags(subject, section.name).filter(|_| is_first) {
             _ if explained[index] => {}
             Some(flags) if section.flags == flags.into() && section.kind == SHT_PROGBITS => {}
             Some(_) => report.add(Place::new(index, 0), Violation::SectionChanged),
@@ -61,9 +60,11 @@ fn is_compatible(old: &Section, new: &Section) -> bool {
         && (old.align == new.align || new.align.is_power_of_two() && new.align > old.align)
 }
 
-/// The flags of a section that splitting may add.
-fn added_flags(name: &str) -> Option<u32> {
+/// The flags of a section that the file's form may add.
+fn added_flags(subject: &Subject, name: &str) -> Option<u32> {
     match name {
+        probe_table::SECTION if subject.probe_table.is_some() => Some(SHF_ALLOC | SHF_WRITE),
+        _ if subject.descriptor.is_none() => None,
         descriptor::HARDENED_TEXT => Some(SHF_ALLOC | SHF_EXECINSTR),
         descriptor::HARDENED_TABLES | descriptor::SECTION => Some(SHF_ALLOC),
         _ => match Table::named(name)? {

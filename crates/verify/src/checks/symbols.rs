@@ -10,7 +10,7 @@ use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
 use crate::walk::{CopyKind, Layout};
-use crate::{Violation, descriptor, orc};
+use crate::{Violation, descriptor, orc, probe_table};
 
 pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     let Subject { program, output, .. } = subject;
@@ -38,7 +38,7 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
             continue;
         }
         let allowed = match new.place() {
-            None => subject.descriptor.is_some() && imports::is_runtime_import(new),
+            None => subject.needs_runtime() && imports::is_runtime_import(subject, new),
             Some(place) if !output.sections[place.section].has_contents() => true,
             Some(place) => (added.remove(&(place, new.name.to_owned())))
                 .is_some_and(|addition| addition.sizes.contains(&new.size)),
@@ -111,7 +111,7 @@ fn extent(
     Some((start, sizes))
 }
 
-/// A symbol that splitting adds.
+/// A symbol that rewriting adds.
 struct Addition {
     sizes: [i64; 2],
     required: bool,
@@ -119,6 +119,11 @@ struct Addition {
 
 fn additions(subject: &Subject, layout: &Layout) -> HashMap<(Place, String), Addition> {
     let mut added = HashMap::new();
+    if let Some(table) = &subject.probe_table {
+        let sizes = [subject.output.sections[table.section].end(); 2];
+        let start = (Place::new(table.section, 0), probe_table::SYMBOL.to_owned());
+        added.insert(start, Addition { sizes, required: true });
+    }
     let Some(descriptor) = &subject.descriptor else { return added };
     let whole = Addition { sizes: [descriptor::BYTES as i64; 2], required: true };
     added.insert((Place::new(descriptor.section, 0), descriptor::SYMBOL.to_owned()), whole);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::CountingProbe;
 use crate::Counts;
 use crate::elf::{Place, Target};
 use crate::original::{PieceKind, Program, Role, Spot};
@@ -95,6 +96,8 @@ pub struct Layout<'a> {
     /// In the order of their places, once the walk is over.
     pub spans: Vec<Span>,
     pub probes: Vec<Probe>,
+    /// The probes of an instrumented file.
+    pub counting_probes: Vec<CountingProbe>,
     pub inserted_calls: Vec<Place>,
     /// Inserted code that overwrites the status flags, with the instruction that runs next.
     pub flag_writes: Vec<(Place, usize)>,
@@ -119,6 +122,7 @@ impl<'a> Layout<'a> {
             references: Vec::new(),
             spans: Vec::new(),
             probes: Vec::new(),
+            counting_probes: Vec::new(),
             inserted_calls: Vec::new(),
             flag_writes: Vec::new(),
             checks: 0,

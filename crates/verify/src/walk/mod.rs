@@ -4,6 +4,7 @@ mod base;
 mod gate;
 mod hardened;
 mod instruction;
+mod instrumented;
 mod layout;
 mod locate;
 mod pointer_checks;
@@ -11,6 +12,7 @@ mod reader;
 mod stack_checks;
 mod stack_clearing;
 
+pub use instrumented::{CountingProbe, Stand};
 pub use layout::{CopyKind, Layout, Reference, Span, Unwind};
 
 use crate::report::Report;
@@ -25,6 +27,7 @@ pub mod imports {
     pub const STACK_EXHAUSTED: &str = "__elfsplit_stack_exhausted";
     pub const STACK_CHECK: &str = "__elfsplit_stack_check";
     pub const STACK_CLEAR: &str = "__elfsplit_stack_clear";
+    pub const PROBE: &str = "__elfsplit_probe";
     /// The name of a register follows.
     pub const CHECK: &str = "__elfsplit_check_";
 }
@@ -32,6 +35,11 @@ pub mod imports {
 /// Walks all code. The walk of a piece ends at its first violation.
 pub fn walk<'a>(subject: &Subject<'a>, report: &mut Report) -> Layout<'a> {
     let mut layout = Layout::new(&subject.program, locate::hardened_entries(subject, report));
+    // Without its records, a probe cannot be told from other code.
+    if subject.probe_table.as_ref().is_some_and(|table| !table.is_readable) {
+        layout.complete = false;
+        return layout;
+    }
     base::walk(subject, &mut layout, report);
     hardened::walk(subject, &mut layout, report);
     layout.spans.sort_unstable_by_key(|span| span.start);

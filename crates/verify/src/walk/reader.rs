@@ -139,16 +139,22 @@ impl<'w, 'a> Reader<'w, 'a> {
     }
 
     /// Moves over a jump with this short opcode, or its long form, and gives its target.
-    pub fn take_jump(&mut self, short: u8, unwind: Unwind) -> Option<Place> {
+    pub fn take_any_jump(&mut self, short: u8, unwind: Unwind) -> Option<Target<'a>> {
         let (opcode, kind) = match self.bytes.first() {
             Some(&first) if first == short => (vec![short], FieldKind::Relative8),
             _ => (x86::long_opcode(short)?, FieldKind::Relative32),
         };
-        let Target::Defined(target, None) = self.peek_relative(&opcode, kind, &[])? else {
-            return None;
-        };
+        let target = self.peek_relative(&opcode, kind, &[])?;
         self.advance(opcode.len() + kind.width(), unwind);
         Some(target)
+    }
+
+    /// Moves over such a jump to a place that no linker can change.
+    pub fn take_jump(&mut self, short: u8, unwind: Unwind) -> Option<Place> {
+        match self.take_any_jump(short, unwind)? {
+            Target::Defined(target, None) => Some(target),
+            _ => None,
+        }
     }
 
     /// Moves over such a jump to `target`.

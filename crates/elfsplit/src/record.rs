@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use elfmodel::{Error, Result};
-use profile::{Call, Profile, Side};
+use profile::{Call, Profile};
 
 use crate::instrument::table::{Flags, KERNEL, MAGIC, PARTS_OFFSET, PROBE_SIZE, Record, VERSION};
 
@@ -136,18 +136,14 @@ fn counters(table: &[u8]) -> Result<Vec<Counter>> {
 }
 
 /// A function that is called in atomic context is atomic. One that only makes such calls has taken
-/// a lock itself: it must stay, but what it calls outside that lock need not.
+/// a lock itself.
 fn mark_contexts(profile: &mut Profile, calls: &[Counter]) {
     let atomic = || calls.iter().filter(|call| call.was_atomic).map(|call| call.record);
     for record in atomic().filter(|record| record.callee != KERNEL) {
         profile.functions[record.callee as usize].atomic = true;
     }
     for record in atomic().filter(|record| record.caller != KERNEL) {
-        let caller = &mut profile.functions[record.caller as usize];
-        if !caller.atomic && caller.pin.replace(Side::Kernel).is_none() {
-            let reason = "made a call under a spinlock or an RCU read lock, or with interrupts off";
-            profile.pin_reasons.insert(caller.name.clone(), reason.into());
-        }
+        profile.pin_lock_holder(record.caller as usize);
     }
 }
 

@@ -3,12 +3,19 @@
 use std::collections::BTreeMap;
 
 use goblin::elf::reloc::{R_X86_64_PC32, R_X86_64_PLT32};
+use guest::Series;
 
 use crate::image::{At, Image, RELA_BYTES, Reloc, Section};
-use crate::sample::Sample;
+use crate::sample::{Sample, stock};
 
 /// Small modules that have, between them, a jump table and all common kernel tables.
 const MODULES: [&str; 3] = ["romfs", "crc32c_intel", "msr"];
+
+/// Those modules, split and instrumented.
+fn samples() -> impl Iterator<Item = Sample> {
+    let instrumented = |name| Series::ALL.map(|it| Sample::instrumented(it, stock(it, name)));
+    MODULES.into_iter().flat_map(move |name| [Sample::both(name), instrumented(name)]).flatten()
+}
 
 /// `VERIFY_FLIPS` asks for a longer run.
 fn flips_per_section() -> usize {
@@ -19,7 +26,7 @@ fn flips_per_section() -> usize {
 fn a_flipped_byte_never_passes() {
     let mut random = fastrand::Rng::with_seed(1);
     let (mut flips, mut harmless) = (0, 0);
-    for sample in MODULES.into_iter().flat_map(Sample::both) {
+    for sample in samples() {
         let good = &sample.output;
         for section in good.sections.iter().filter(|section| is_covered(good, section)) {
             for _ in 0..flips_per_section() {
@@ -49,7 +56,7 @@ fn a_flipped_byte_never_passes() {
 fn damage_anywhere_in_either_file_never_panics() {
     let mut random = fastrand::Rng::with_seed(2);
     let (mut errors, mut failures) = (0, 0);
-    for Sample { original, output, .. } in MODULES.into_iter().flat_map(Sample::both) {
+    for Sample { original, output, .. } in samples() {
         for _ in 0..30 * flips_per_section() {
             let mut files = [original.bytes.clone(), output.bytes.clone()];
             let side = random.usize(..2);
@@ -75,10 +82,12 @@ fn damage_anywhere_in_either_file_never_panics() {
     assert!(errors > 100 && failures > 100, "{errors} errors, {failures} failures");
 }
 
-/// Code, ORC, and each section that has relocations or is made of them.
+/// Code, ORC, and each section that has relocations or is made of them. The table of probes
+/// holds sizes and a graph that only the rewriter knows.
 fn is_covered(image: &Image, section: &Section) -> bool {
     let relocs = format!(".rela{}", section.name);
     !section.range.is_empty()
+        && !section.name.ends_with(".elfsplit.probes")
         && (section.is_code
             || section.name == ".orc_unwind"
             || section.name.starts_with(".rela")

@@ -8,7 +8,7 @@ use crate::sample::{DRIVER, GATED, Sample, seeded, stock};
 
 /// Arrays of functions, jump tables, nested alternatives, large frames, and instructions that
 /// capstone does not know.
-const ODD_MODULES: [&str; 9] = [
+pub const ODD_MODULES: [&str; 9] = [
     "kvm",
     "kvm_amd",
     "kvm_intel",

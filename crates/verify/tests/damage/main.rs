@@ -1,4 +1,4 @@
-//! Splits stock modules of both kernels, damages the output, and expects the matching finding.
+//! Rewrites stock modules of both kernels, damages the output, and expects the matching finding.
 
 mod byte_flips;
 mod code;
@@ -6,6 +6,8 @@ mod file;
 mod good;
 mod hardening;
 mod image;
+mod probe_forms;
+mod probes;
 mod rare_forms;
 mod sample;
 mod tables;

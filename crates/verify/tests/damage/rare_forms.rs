@@ -1,20 +1,13 @@
 //! The sequences of the format that no stock module needs, in an object that is not yet a module.
 
-use std::process::Command;
-
 use guest::Series;
 use verify::{Check, Violation};
 
 use crate::image::Image;
-use crate::sample::{Sample, seeded};
+use crate::sample::{Sample, assemble, seeded};
 
 fn sample() -> Sample {
-    let folder = tempfile::tempdir().unwrap();
-    let object = folder.path().join("rare_forms.o");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/damage/rare_forms.s");
-    let status = Command::new("as").args(["--64", source, "-o"]).arg(&object).status();
-    assert!(status.expect("GNU as is installed").success());
-    let original = std::fs::read(object).unwrap();
+    let original = assemble("rare_forms");
     let output = Image::parse(elfsplit::split(&original, &seeded()).unwrap().bytes);
     let sample = Sample { series: Series::V6_1, original: Image::parse(original), output };
     assert_eq!(sample.verdict().findings, []);
@@ -29,15 +22,7 @@ fn all_but_the_array_is_hardened_and_passes() {
 
 #[test]
 fn every_byte_of_rare_forms_matters() {
-    let sample = sample();
-    for section in sample.output.sections.iter().filter(|section| section.is_code) {
-        for position in section.range.clone() {
-            let mut damaged = sample.output.bytes.clone();
-            damaged[position] ^= 1;
-            let verdict = verify::check(&sample.original.bytes, &damaged).unwrap();
-            assert!(!verdict.passed(), "{}+{:#x}", section.name, position - section.range.start);
-        }
-    }
+    sample().assert_every_byte_of_code_matters();
 }
 
 #[test]

@@ -1,10 +1,11 @@
-//! Stock modules and their split forms.
+//! Stock modules and their rewritten forms.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::LazyLock;
 
-use elfsplit::SplitOptions;
+use elfsplit::{InstrumentOptions, KernelTypes, SplitOptions};
 use guest::{Cache, Kernel, Module, Series};
 use verify::{Finding, Verdict, Violation};
 
@@ -14,25 +15,43 @@ use crate::image::{At, Image};
 pub const DRIVER: &str = "e1000e";
 pub const GATED: &str = "e1000_xmit_frame";
 
-static MODULES: LazyLock<[BTreeMap<String, PathBuf>; 2]> = LazyLock::new(|| {
-    let cache = Cache::open().unwrap();
-    Series::ALL.map(|series| {
-        let kernel = Kernel::open(&cache, &series.to_string().parse().unwrap()).unwrap();
-        kernel.modules_by_name().unwrap()
-    })
+static MODULES: LazyLock<[BTreeMap<String, PathBuf>; 2]> =
+    LazyLock::new(|| kernels().map(|kernel| kernel.modules_by_name().unwrap()));
+
+static TYPES: LazyLock<[InstrumentOptions; 2]> = LazyLock::new(|| {
+    let types = |kernel: Kernel| KernelTypes::new(&std::fs::read(kernel.image()).unwrap()).unwrap();
+    kernels().map(types).map(InstrumentOptions::new)
 });
+
+fn kernels() -> [Kernel; 2] {
+    let cache = Cache::open().unwrap();
+    Series::ALL.map(|series| Kernel::open(&cache, &series.to_string().parse().unwrap()).unwrap())
+}
+
+fn index(series: Series) -> usize {
+    Series::ALL.iter().position(|&known| known == series).unwrap()
+}
+
+/// The object that `NAME.s` of this folder gives.
+pub fn assemble(name: &str) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    let object = folder.path().join("object.o");
+    let source = format!("{}/tests/damage/{name}.s", env!("CARGO_MANIFEST_DIR"));
+    let status = Command::new("as").args(["--64", &source, "-o"]).arg(&object).status();
+    assert!(status.expect("GNU as is installed").success());
+    std::fs::read(object).unwrap()
+}
 
 /// The module as the kernel of this series ships it.
 pub fn stock(series: Series, name: &str) -> Vec<u8> {
-    let index = Series::ALL.iter().position(|&known| known == series).unwrap();
-    Module::read(&MODULES[index][name]).unwrap().bytes().to_vec()
+    Module::read(&MODULES[index(series)][name]).unwrap().bytes().to_vec()
 }
 
 pub fn seeded() -> SplitOptions {
     SplitOptions { seed: Some(1), ..Default::default() }
 }
 
-/// A stock module and its split form, which passed before any damage.
+/// A stock module and its rewritten form, which passed before any damage.
 #[derive(Clone)]
 pub struct Sample {
     pub series: Series,
@@ -46,6 +65,14 @@ impl Sample {
         let output = Image::parse(elfsplit::split(&original, options).unwrap().bytes);
         let sample = Sample { series, original: Image::parse(original), output };
         assert_eq!(sample.verdict().findings, [], "{name} of {series}, undamaged");
+        sample
+    }
+
+    pub fn instrumented(series: Series, original: Vec<u8>) -> Sample {
+        let output = elfsplit::instrument(&original, &TYPES[index(series)]).unwrap().bytes;
+        let sample =
+            Sample { series, original: Image::parse(original), output: Image::parse(output) };
+        assert_eq!(sample.verdict().findings, [], "on {series}, undamaged");
         sample
     }
 
@@ -74,6 +101,22 @@ impl Sample {
             panic!("on {}, expected {violation:?} and got {some:#?}", self.series);
         };
         found.clone()
+    }
+
+    pub fn assert_every_byte_of_code_matters(&self) {
+        for section in self.output.sections.iter().filter(|section| section.is_code) {
+            for position in section.range.clone() {
+                let mut damaged = self.output.bytes.clone();
+                damaged[position] ^= 1;
+                let verdict = verify::check(&self.original.bytes, &damaged).unwrap();
+                assert!(
+                    !verdict.passed(),
+                    "{}+{:#x}",
+                    section.name,
+                    position - section.range.start
+                );
+            }
+        }
     }
 
     /// The bytes of `endbr64` and `call __fentry__` at the start of a function.

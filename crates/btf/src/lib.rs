@@ -9,7 +9,7 @@ mod types;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use types::{Field, Shape, Type};
+pub use types::{Field, Fields, Shape, Type};
 
 use parse::{Kind, Record};
 

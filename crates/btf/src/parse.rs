@@ -92,7 +92,9 @@ impl Words<'_> {
                 let member =
                     |[name, id]: [u32; 2]| Member { name, id, bit_offset: 0, is_bit_field: false };
                 let parameters = (0..items).map(|_| self.take().map(member));
-                let parameters = parameters.collect::<Result<_, _>>()?;
+                let mut parameters: Vec<_> = parameters.collect::<Result<_, _>>()?;
+                // The parameter `...` has the type `void`.
+                parameters.retain(|parameter| parameter.id != 0);
                 Kind::Prototype { result: size_or_type, parameters }
             }
             14 => self.skip::<1>(1, Kind::Variable(size_or_type))?,

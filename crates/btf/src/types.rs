@@ -28,11 +28,11 @@ pub enum Shape<'a> {
     /// This many of this type.
     Array(Type<'a>, u32),
     /// A structure with these members.
-    Struct(Vec<Field<'a>>),
+    Struct(Fields<'a>),
     /// A union with these members.
-    Union(Vec<Field<'a>>),
+    Union(Fields<'a>),
     /// A function with this result and these named parameters.
-    Function(Type<'a>, Vec<Field<'a>>),
+    Function(Type<'a>, Fields<'a>),
 }
 
 /// A member or a parameter.
@@ -46,6 +46,27 @@ pub struct Field<'a> {
     pub offset: u32,
     /// Whether it is a bit field.
     pub is_bit_field: bool,
+}
+
+/// The members or parameters of a type. Each is read on demand, since there may be 65,535.
+#[derive(Clone)]
+pub struct Fields<'a> {
+    holder: Type<'a>,
+    members: std::slice::Iter<'a, Member>,
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Field<'a>;
+
+    fn next(&mut self) -> Option<Field<'a>> {
+        let member = self.members.next()?;
+        Some(Field {
+            name: self.holder.btf.string(member.name).unwrap_or_default(),
+            ty: self.holder.other(member.id),
+            offset: member.bit_offset / 8,
+            is_bit_field: member.is_bit_field,
+        })
+    }
 }
 
 impl<'a> Type<'a> {
@@ -88,17 +109,7 @@ impl<'a> Type<'a> {
     /// What it is made of.
     pub fn shape(self) -> Shape<'a> {
         let ty = self.plain();
-        let fields = |members: &[Member]| {
-            // The parameter `...` has the type `void`.
-            let typed = members.iter().filter(|member| member.id != 0);
-            let field = |member: &Member| Field {
-                name: ty.btf.string(member.name).unwrap_or_default(),
-                ty: ty.other(member.id),
-                offset: member.bit_offset / 8,
-                is_bit_field: member.is_bit_field,
-            };
-            typed.map(field).collect()
-        };
+        let fields = |members: &'a [Member]| Fields { holder: ty, members: members.iter() };
         match ty.record().map(|record| &record.kind) {
             Some(Kind::Number(_) | Kind::Enumeration(_)) => Shape::Number,
             Some(Kind::Pointer(target)) => Shape::Pointer(ty.other(*target)),

@@ -53,7 +53,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn read_hints(path: &Path) -> Result<Hints> {
     let read = || -> Result<_> { Ok(Hints::parse(&files::read_at_most(path, Hints::MAX_SIZE)?)?) };
-    read().with_context(|| path.display().to_string())
+    let name = path.display().to_string();
+    Ok(read().context(name.clone())?.with_file_name(&name))
 }
 
 fn kernel_types(root: Option<&Path>, release: &str) -> Result<KernelTypes> {

@@ -7,7 +7,7 @@
 //! ```
 
 use std::collections::HashSet;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regex::{Captures, Regex};
 
@@ -30,6 +30,8 @@ pub struct Hints(pub(crate) Vec<Hint>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Hint {
+    /// What errors call the file.
+    pub file: Arc<str>,
     pub line: usize,
     pub subject: Subject,
     pub ty: TypeName,
@@ -82,6 +84,7 @@ impl Hints {
         }
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let (mut hints, mut subjects) = (Vec::new(), HashSet::new());
+        let file = Arc::from("the hints");
         for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let wrong = |cause: &str| HintError { line, cause: cause.into() };
             let text = text.split('#').next().unwrap_or_default().trim();
@@ -96,7 +99,7 @@ impl Hints {
                     let parts = LINE.captures(text).ok_or_else(|| wrong(
                         "expected FUNCTION(PARAMETER), struct NAME.MEMBER or VARIABLE, and then = TYPE or = TYPE[LENGTH]",
                     ))?;
-                    let hint = hint(line, &parts).map_err(wrong)?;
+                    let hint = hint(&file, line, &parts).map_err(wrong)?;
                     if !subjects.insert(hint.subject.clone()) {
                         return Err(wrong(&format!("a second hint for {}", hint.subject)));
                     }
@@ -106,9 +109,16 @@ impl Hints {
         }
         Ok(Self(hints))
     }
+
+    /// Names their file, for the errors that only a module's types can show.
+    pub fn with_file_name(mut self, name: &str) -> Self {
+        let name = Arc::<str>::from(name);
+        self.0.iter_mut().for_each(|hint| hint.file = name.clone());
+        self
+    }
 }
 
-fn hint(line: usize, parts: &Captures) -> Result<Hint, &'static str> {
+fn hint(file: &Arc<str>, line: usize, parts: &Captures) -> Result<Hint, &'static str> {
     let part = |name| parts.name(name).map(|found| found.as_str().to_owned());
     let subject = match (part("tag").zip(part("member")), part("function").zip(part("parameter"))) {
         (Some((tag, name)), _) => Subject::Member { tag, name },
@@ -139,7 +149,7 @@ fn hint(line: usize, parts: &Captures) -> Result<Hint, &'static str> {
         (Subject::Variable(_) | Subject::Result { .. }, _, Some(Length::Named(_))) => {
             Err("only a parameter or a member can take its length from another")
         }
-        _ => Ok(Hint { line, subject, ty, stars, length }),
+        _ => Ok(Hint { file: file.clone(), line, subject, ty, stars, length }),
     }
 }
 

@@ -4,9 +4,9 @@
 //! variable points to is counted, but beyond that only the module's own structures lead on, and
 //! only to data of its own. A pointer to another's structure is a handle there. Hints overrule this.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
-use btf::{Field, Namespace, Shape as Form, Type};
+use btf::{Field, Fields, Namespace, Shape as Form, Type};
 use elfmodel::{Error, Result};
 
 use super::hints::{Hint, Hints, Length, Subject, TypeName};
@@ -24,6 +24,11 @@ const STACK_OFFSET: u32 = 56;
 const MAX_LINKS: usize = 2048;
 /// How deep structures and arrays may lie in one another, and how many pointers in a row.
 const MAX_DEPTH: usize = 32;
+/// How many parameters are measured, and how many members a hint can choose from.
+const MAX_PARAMETERS: usize = 256;
+const MAX_MEMBERS: usize = 4096;
+/// The links that one module's types may give. A few bytes of BTF can ask for thousands.
+const MAX_ALL_LINKS: usize = 1 << 21;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
@@ -72,10 +77,11 @@ pub(super) struct Shapes<'t> {
     unfinished: Vec<Type<'t>>,
     /// The links of a structure, by whether it is or lies in one of the module's own.
     inner_links: HashMap<(Type<'t>, bool), Vec<Link>>,
+    links_made: usize,
 }
 
 fn wrong(hint: &Hint, cause: impl std::fmt::Display) -> Error {
-    Error::Types(format!("line {} of the hints: {cause}", hint.line))
+    Error::Types(format!("{}: line {}: {cause}", hint.file, hint.line))
 }
 
 fn shifted(link: &Link, by: u32) -> Link {
@@ -89,16 +95,22 @@ fn shifted(link: &Link, by: u32) -> Link {
 }
 
 /// The members of a structure, with those of its unnamed members in their place.
-fn named_members<'t>(ty: Type<'t>, start: u32, depth: usize, found: &mut Vec<Field<'t>>) {
-    let (Form::Struct(members) | Form::Union(members)) = ty.shape() else { return };
-    for member in members {
-        let offset = start.wrapping_add(member.offset);
-        if !member.name.is_empty() {
-            found.push(Field { offset, ..member });
-        } else if depth < 4 && found.len() < MAX_LINKS {
-            named_members(member.ty, offset, depth + 1, found);
+fn named_members(ty: Type) -> Vec<Field> {
+    let mut found = Vec::new();
+    let mut unnamed = VecDeque::from([(ty, 0u32)]);
+    let mut room = MAX_MEMBERS;
+    while let Some((holder, start)) = unnamed.pop_front() {
+        let (Form::Struct(members) | Form::Union(members)) = holder.shape() else { continue };
+        for member in members.take(room) {
+            let offset = start.wrapping_add(member.offset);
+            match member.name {
+                "" => unnamed.push_back((member.ty, offset)),
+                _ => found.push(Field { offset, ..member }),
+            }
+            room -= 1;
         }
     }
+    found
 }
 
 impl<'t> Shapes<'t> {
@@ -113,6 +125,7 @@ impl<'t> Shapes<'t> {
             structures: HashMap::new(),
             unfinished: Vec::new(),
             inner_links: HashMap::new(),
+            links_made: 0,
         };
         for hint in &hints.0 {
             shapes.check(hint)?;
@@ -130,7 +143,9 @@ impl<'t> Shapes<'t> {
         };
         let ty = match &hint.subject {
             Subject::Parameter { function: name, name: parameter } => match function(name) {
-                Some(Form::Function(_, parameters)) => named(&parameters, parameter)?,
+                Some(Form::Function(_, parameters)) => {
+                    named(&parameters.take(MAX_PARAMETERS).collect::<Vec<_>>(), parameter)?
+                }
                 _ => return Ok(()),
             },
             Subject::Result { function: name } => match function(name) {
@@ -139,9 +154,7 @@ impl<'t> Shapes<'t> {
             },
             Subject::Member { tag, name } => {
                 let Some(holder) = self.types.find(Namespace::Tag, tag) else { return Ok(()) };
-                let mut members = Vec::new();
-                named_members(holder, 0, 0, &mut members);
-                named(&members, name)?
+                named(&named_members(holder), name)?
             }
             Subject::Variable(_) => return Ok(()),
         };
@@ -169,7 +182,7 @@ impl<'t> Shapes<'t> {
         else {
             return Ok(Signature::default());
         };
-        let parameters = placed(parameters, result);
+        let parameters = placed(parameters.take(MAX_PARAMETERS).collect(), result);
         let mut call = Shape { size: result.size(), links: Vec::new() };
         for parameter in &parameters {
             let subject =
@@ -277,7 +290,7 @@ impl<'t> Shapes<'t> {
     /// The links in a value of a type. `leads_on` says whether it lies in data of the module's own.
     fn links_in(&mut self, ty: Type<'t>, leads_on: bool, depth: usize) -> Result<Vec<Link>> {
         let ty = ty.plain();
-        Ok(match ty.shape() {
+        let links = match ty.shape() {
             _ if depth > MAX_DEPTH => Vec::new(),
             Form::Pointer(target) if leads_on && self.is_own_data(target) => {
                 self.link(0, target, depth)?.into_iter().collect()
@@ -286,35 +299,39 @@ impl<'t> Shapes<'t> {
                 repeated(&self.links_in(element, leads_on, depth + 1)?, element.size(), count)
             }
             // Nothing says which member of a union is in use.
-            Form::Union(_) => self.links_of_members(ty, Vec::new(), false, depth)?,
+            Form::Union(_) => self.links_of_members(ty, None, false, depth)?,
             Form::Struct(members) => {
                 let is_own = self.types.is_own(ty) || leads_on && ty.name().is_empty();
-                self.links_of_members(ty, members, is_own, depth)?
+                self.links_of_members(ty, Some(members), is_own, depth)?
             }
             _ => Vec::new(),
-        })
+        };
+        self.links_made += links.len();
+        if self.links_made > MAX_ALL_LINKS {
+            return Err(Error::Types(format!("its types hold more than {MAX_ALL_LINKS} pointers")));
+        }
+        Ok(links)
     }
 
     fn links_of_members(
         &mut self,
         ty: Type<'t>,
-        members: Vec<Field<'t>>,
+        members: Option<Fields<'t>>,
         is_own: bool,
         depth: usize,
     ) -> Result<Vec<Link>> {
         if let Some(known) = self.inner_links.get(&(ty, is_own)) {
             return Ok(known.clone());
         }
+        // Damaged BTF can make a structure its own member, which then adds nothing.
+        self.inner_links.insert((ty, is_own), Vec::new());
         let mut links = Vec::new();
-        for member in members {
+        for member in members.into_iter().flatten() {
             let inner = self.links_in(member.ty, is_own, depth + 1)?;
             let room = MAX_LINKS - links.len();
             links.extend(inner.iter().take(room).map(|link| shifted(link, member.offset)));
         }
-        let mut named = Vec::new();
-        if !self.hints.is_empty() {
-            named_members(ty, 0, 0, &mut named);
-        }
+        let named = if self.hints.is_empty() { Vec::new() } else { named_members(ty) };
         for member in &named {
             let subject = Subject::Member { tag: ty.name().into(), name: member.name.into() };
             if let Some(hint) = self.take_hint(&subject) {
@@ -390,7 +407,7 @@ impl<'t> Shapes<'t> {
 
 /// The links of an array, from those of one element.
 fn repeated(links: &[Link], element_size: u32, count: u32) -> Vec<Link> {
-    let elements = 0..count.min(MAX_LINKS as u32);
+    let elements = 0..if links.is_empty() { 0 } else { count.min(MAX_LINKS as u32) };
     let of_element =
         |index: u32| links.iter().map(move |link| shifted(link, index.wrapping_mul(element_size)));
     elements.flat_map(of_element).take(MAX_LINKS).collect()

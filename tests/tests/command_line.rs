@@ -8,7 +8,7 @@ use guest::Series;
 use product_tests::{
     OrFail, elfsplit_binary, run_on_host, scratch_folder, stock_kernel, stock_module,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// A folder to work in, which starts with `romfs.ko`.
@@ -242,11 +242,7 @@ fn inspect_shows_the_form() {
 
 #[test]
 fn a_module_of_another_kernel_is_refused_on_request() {
-    let desk = Desk::new();
-    for series in Series::ALL {
-        std::os::unix::fs::symlink(stock_kernel(series).root(), desk.path(&series.to_string()))
-            .or_fail();
-    }
+    let desk = desk_with_kernels();
     desk.run("split romfs.ko -o out.ko --kernel 6.12", 0);
     assert_has(
         &desk.run("split romfs.ko -o out.ko --kernel 6.1", 1).1,
@@ -272,4 +268,76 @@ fn an_object_with_debug_information_and_a_switch_is_split() {
     assert_has(&stderr, "f.o: debug information dropped");
     assert_has(&desk.shell("readelf -SW out.o"), ".rodata.hdn");
     desk.run("verify out.o --original f.o", 0);
+}
+
+/// A desk on which `6.1` and `6.12` are the kernels.
+fn desk_with_kernels() -> Desk {
+    let desk = Desk::new();
+    for series in Series::ALL {
+        std::os::unix::fs::symlink(stock_kernel(series).root(), desk.path(&series.to_string()))
+            .or_fail();
+    }
+    desk
+}
+
+#[test]
+fn an_instrumented_module_is_reproducible_described_and_verified() {
+    let desk = desk_with_kernels();
+    desk.run("instrument romfs.ko -o out.ko --kernel 6.12 --report report.json", 0);
+    desk.run("instrument romfs.ko -o again.ko --kernel 6.12", 0);
+    assert!(desk.read("out.ko") == desk.read("again.ko"));
+
+    let probes = &desk.json("report.json")["inputs"][0]["instrumented"]["probes"];
+    let inspect = |name| -> Value {
+        serde_json::from_str(&desk.run(&format!("inspect {name} --json"), 0).0).or_fail()
+    };
+    assert_eq!(inspect("out.ko")["instrumented"], json!({"version": 1, "probes": probes}));
+    assert_eq!(inspect("romfs.ko")["instrumented"], Value::Null);
+    let form = format!("form        instrumented, format version 1\nprobes      {probes}\n");
+    assert_has(&desk.run("inspect out.ko", 0).0, &form);
+
+    let (summary, _) = desk.run("verify out.ko --original romfs.ko", 0);
+    assert_has(&summary, "1 module verified, instrumented: ");
+    assert_has(&summary, &format!(" functions, {probes} probes\n"));
+}
+
+#[test]
+fn instrument_refuses_what_it_cannot_count() {
+    let desk = desk_with_kernels();
+    desk.run("instrument romfs.ko -o counts.ko --kernel 6.12", 0);
+    desk.run("split romfs.ko -o split.ko", 0);
+    desk.shell("echo 'int f(void) { return 1; }' | gcc -xc -c -o f.o -");
+    // No machine runs this release.
+    desk.shell("LC_ALL=C sed 's/vermagic=6/vermagic=0/' romfs.ko > foreign.ko");
+    for (arguments, message) in [
+        ("instrument foreign.ko", "which is not the running one; give --kernel ROOT"),
+        ("instrument romfs.ko --kernel 6.1", "romfs.ko: built for the kernel 6.12"),
+        ("instrument f.o --kernel 6.12", "f.o: not a linked module"),
+        ("instrument split.ko --kernel 6.12", "split.ko: already split"),
+        ("instrument counts.ko --kernel 6.12", "counts.ko: already instrumented"),
+        ("split counts.ko", "counts.ko: already instrumented"),
+        ("relift counts.ko", "counts.ko: already instrumented"),
+    ] {
+        assert_has(&desk.run(&format!("{arguments} -o out.ko"), 1).1, message);
+        assert!(!desk.path("out.ko").exists(), "{arguments}");
+    }
+}
+
+#[test]
+fn a_wrong_hint_is_refused_with_its_file_and_line() {
+    let desk = desk_with_kernels();
+    for (hint, cause) in [
+        ("romfs_dev_read(buf) u8", "expected FUNCTION(PARAMETER)"),
+        ("romfs_dev_read(buffer) = u8", "romfs_dev_read(buffer) does not exist; there are sb, pos"),
+        ("romfs_dev_read(buf) = struct nonesuch", "no type with a size is called nonesuch"),
+        ("romfs_dev_read(buf) = u8[length]", "no number called length"),
+        ("struct inode.i_mode = u8", "struct inode.i_mode cannot hold a pointer"),
+        ("romfs_inode_cachep = u32", "romfs_inode_cachep has 8 bytes, and this type 4"),
+    ] {
+        fs::write(desk.path("my.hints"), format!("version 1\n\n{hint}\n")).or_fail();
+        let (_, error) =
+            desk.run("instrument romfs.ko -o out.ko --kernel 6.12 --hints my.hints", 1);
+        assert_has(&error, &format!("my.hints: line 3: {cause}"));
+        assert!(!desk.path("out.ko").exists(), "{hint}");
+    }
 }

@@ -1,11 +1,12 @@
-//! Every module of both kernels is split, and passes the checker.
+//! Every module of both kernels is rewritten, and passes the checker.
 
 use std::fs;
 
-use elfsplit::{Hardenings, Report, SplitOptions};
-use guest::{Series, module_files};
-use product_tests::{OrFail, stock_kernel};
+use elfsplit::{Hardenings, Hints, InstrumentOptions, KernelTypes, Report, SplitOptions};
+use guest::{Module, Series, module_files};
+use product_tests::{OrFail, stock_kernel, test_module};
 use rayon::prelude::*;
+use verify::Form;
 
 /// Rewrites and checks every `step`th module, and fails with all that went wrong.
 fn check_all(
@@ -79,5 +80,51 @@ fn partly_split_modules_verify() {
                 .flat_map(|report| &report.left_alone)
                 .any(|function| function.kind == "skipped")
         );
+    }
+}
+
+/// The kernel's types, with those of the modules that a module depends on.
+fn instrument_options(series: Series) -> InstrumentOptions {
+    let kernel = stock_kernel(series);
+    let files = kernel.modules_by_name().or_fail();
+    let types = KernelTypes::new(&fs::read(kernel.image()).or_fail()).or_fail();
+    InstrumentOptions::new(types.with_modules(move |name| {
+        Some(Module::read(files.get(&name.replace('-', "_"))?).or_fail().bytes().to_vec())
+    }))
+}
+
+fn check_instrumented(step: usize) {
+    for series in Series::ALL {
+        let options = instrument_options(series);
+        let reports = check_all(series, step, |bytes| elfsplit::instrument(bytes, &options));
+        let sum = |field: fn(&Report) -> usize| reports.iter().map(field).sum::<usize>();
+        let (uncounted, functions) = (sum(|it| it.left_alone.len()), sum(|it| it.functions));
+        assert!(uncounted * 100 < functions, "{series}: {uncounted} of {functions} left alone");
+    }
+}
+
+#[test]
+fn a_sample_of_modules_instruments_and_verifies() {
+    check_instrumented(13);
+}
+
+#[test]
+#[ignore = "instruments 8,000 modules"]
+fn every_module_instruments_and_verifies() {
+    check_instrumented(1);
+}
+
+/// It has the forms of call that gcc does not make, and hints.
+#[test]
+fn the_counted_module_instruments_and_verifies() {
+    for series in Series::ALL {
+        let original = fs::read(test_module(&stock_kernel(series), "counted")).or_fail();
+        let mut options = instrument_options(series);
+        options.hints = Hints::parse(include_bytes!("../modules/counted/counted.hints")).or_fail();
+        let output = elfsplit::instrument(&original, &options).or_fail();
+        let verdict = verify::check(&original, &output.bytes).or_fail();
+        assert_eq!(verdict.findings, []);
+        let inserted = output.report.instrumented.unwrap().probes;
+        assert!(matches!(verdict.form, Form::Instrumented { probes, .. } if probes == inserted));
     }
 }

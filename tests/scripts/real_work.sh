@@ -102,8 +102,8 @@ network() {
 
 # pointer EVENTS: asks for each event in that file, and sums the packets that report them.
 pointer() {
-	# The port is probed after the driver has loaded.
-	eventually test -e /dev/input/mouse0
+	# The port is probed after the driver has loaded, and this file appears once the mouse is on.
+	eventually test -e /sys/class/input/mouse0/device/device/protocol
 	# One at a time, or the mouse and the kernel would merge them.
 	while read -r event; do
 		# shellcheck disable=SC2086 # an event is several words

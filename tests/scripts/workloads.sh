@@ -1,5 +1,5 @@
 # shellcheck shell=dash
-# The guest's side of src/workloads.rs. It follows real_work.sh, and the host appends the calls.
+# The guest's side of src/workloads.rs. It follows real_work.sh in /workloads.sh.
 
 # workload MODULE: the module's whole life, from loading to unloading.
 workload() {
@@ -12,4 +12,20 @@ workload() {
 	esac
 	# The network's work ends with that.
 	[ "$1" = 8139cp ] || rmmod "$1"
+}
+
+# record_all MODULE...: each workload on the stock module, and then recorded on the instrumented one.
+# The profiles leave the guest as an archive on its third disk.
+record_all() {
+	for module; do
+		workload "$module"
+	done
+	cp /instrumented/*.ko "/lib/modules/$(uname -r)"
+	mkdir /results
+	for module; do
+		elfsplit record --module "$module" -o "/results/$module.json" -- \
+			sh -c ". /workloads.sh; workload $module"
+	done
+	tar -c -f "$(disk 3)" -C /results .
+	sync
 }

@@ -42,11 +42,20 @@ pub fn c_program(name: &str, folder: &Path) -> PathBuf {
     program
 }
 
-/// The `elfsplit` command, up to date. Cargo gives its path only to its own package's tests.
+/// The `elfsplit` command, up to date.
 pub fn elfsplit_binary() -> &'static Path {
-    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        let build = escargot::CargoBuild::new().manifest_path(format!("{PACKAGE}/../Cargo.toml"));
-        build.bin("elfsplit").current_release().run().or_fail().path().to_owned()
-    });
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| build("elfsplit"));
     &BINARY
+}
+
+/// The `partition` command, up to date and in the same folder.
+pub fn partition_binary() -> &'static Path {
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| build("partition"));
+    &BINARY
+}
+
+/// Cargo gives a command's path only to its own package's tests.
+fn build(command: &str) -> PathBuf {
+    let build = escargot::CargoBuild::new().manifest_path(format!("{PACKAGE}/../Cargo.toml"));
+    build.bin(command).current_release().run().or_fail().path().to_owned()
 }

@@ -7,13 +7,18 @@
 //! | `programs/`, `modules/` | C programs and kernel modules for the guest |
 
 mod fixtures;
+mod frontier;
 mod host;
 mod payload;
 mod rewrite;
+mod workloads;
 
 pub use fixtures::{
-    c_program, elfsplit_binary, stock_kernel, stock_module, test_module, test_modules,
+    c_program, elfsplit_binary, partition_binary, stock_kernel, stock_module, test_module,
+    test_modules,
 };
+pub use frontier::{Point, frontier, solved_kernel};
 pub use host::{OrFail, run_on_host, scratch_folder, succeeded};
 pub use payload::Payload;
 pub use rewrite::{Rewrite, rewritten_modules};
+pub use workloads::{MOUSE_EVENTS, Recordings};

@@ -74,11 +74,14 @@ impl Record {
     }
 }
 
+/// The offset and the bytes of each part.
+type Parts<'a> = [(usize, &'a [u8]); 9];
+
 /// A table whose parts lie in its section, one after another.
 pub struct ProbeTable<'a> {
     pub section: usize,
-    /// The offset and the bytes of each part. All are empty if the header is damaged.
-    parts: [(usize, &'a [u8]); 9],
+    /// All are empty if the header is damaged.
+    parts: Parts<'a>,
     pub is_readable: bool,
 }
 
@@ -128,7 +131,7 @@ fn word(bytes: &[u8], offset: usize) -> u32 {
 }
 
 /// The parts, or the offset of the header's first wrong field and its fault.
-fn read_parts(data: &[u8], align: u64) -> Result<[(usize, &[u8]); 9], (usize, &'static str)> {
+fn read_parts(data: &[u8], align: u64) -> Result<Parts<'_>, (usize, &'static str)> {
     let mut end = PARTS_FIELD + ITEM_BYTES.len() * 8;
     if data.len() < end || !data.starts_with(HEADER) {
         return Err((0, "it is not version 1"));

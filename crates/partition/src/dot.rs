@@ -6,7 +6,7 @@ use profile::KERNEL;
 
 use crate::{Error, Partition, Problem};
 
-/// The most functions in a drawing. More are beyond reading, and `dot` takes minutes for them.
+/// The most functions in a drawing. More are beyond reading.
 pub const MAX_DRAWN_FUNCTIONS: usize = 200;
 
 impl Problem<'_> {

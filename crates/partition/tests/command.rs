@@ -197,6 +197,7 @@ fn a_bad_profile_is_refused_with_its_place() {
         ("\"count\": 8", "\"count\": -8", "calls[0].count: invalid value: integer `-8`"),
         ("\"byte_ns\": 0.5", "\"byte_ns\": -0.5", "cost.byte_ns: -0.5 is not between"),
         ("\"version\": 1", "\"version\": 2, \"novelty\": 1", "version: 2 is newer than 1"),
+        ("]\n}", "],\n}", "the file: trailing comma at line 15"),
         ("\"atomic\"", "\"atomik\"", "functions[2].atomik: unknown field"),
         (
             "\"size\": 50",

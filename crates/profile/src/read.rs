@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
 
 use crate::{Error, FORMAT, Profile, VERSION};
 
@@ -56,7 +57,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
     let mut json = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
-        let is_nowhere = error.path().iter().next().is_none();
+        let is_nowhere = error.path().iter().all(|step| matches!(step, Segment::Unknown));
         Error::new(
             if is_nowhere { "the file".into() } else { error.path().to_string() },
             error.inner().to_string(),

@@ -27,16 +27,17 @@ impl Region {
     ) -> Vec<Option<Side>> {
         let mut network = Network::new(self, cost_weight, size_weight);
         network.saturate();
-        let Network { starts, arcs, excess, .. } = network;
+        let Network { starts, arcs, rooms, excess, .. } = network;
         let side = |&excess: &I256| {
             (excess.abs() > margin).then_some(if excess > 0 { Side::User } else { Side::Kernel })
         };
         let mut sides: Vec<_> = excess.iter().map(side).collect();
         let mut pending: Vec<_> = (0..sides.len()).filter(|&node| sides[node].is_some()).collect();
         while let Some(node) = pending.pop() {
-            for arc in &arcs[starts[node]..starts[node + 1]] {
+            for index in starts[node]..starts[node + 1] {
+                let arc = arcs[index];
                 let is_user = sides[node] == Some(Side::User);
-                let room = if is_user { arc.room } else { arcs[arc.reverse as usize].room };
+                let room = rooms[if is_user { index } else { arc.reverse as usize }];
                 if room > margin && sides[arc.head as usize].is_none() {
                     sides[arc.head as usize] = sides[node];
                     pending.push(arc.head as usize);
@@ -49,12 +50,13 @@ impl Region {
 
 const UNREACHED: u32 = u32::MAX;
 
-/// One direction of an edge.
+/// One direction of an edge. Searches read only this, so it is small enough to stay in the cache.
 #[derive(Clone, Copy, Default)]
 struct Arc {
     head: u32,
     reverse: u32,
-    room: I256,
+    has_room: bool,
+    reverse_has_room: bool,
 }
 
 /// Push-relabel. Flow starts at the members that would rather be in user space, and ends at those
@@ -63,6 +65,8 @@ struct Network {
     /// Where each node's arcs start, and one more.
     starts: Vec<usize>,
     arcs: Vec<Arc>,
+    /// For each arc, the flow that it can still take.
+    rooms: Vec<I256>,
     /// Flow that a node has to pass on; negative where it can still take some.
     excess: Vec<I256>,
     /// A lower bound on the arcs from a node to one that can take flow.
@@ -78,15 +82,20 @@ impl Network {
 
         let mut free = starts.clone();
         let mut arcs = vec![Arc::default(); 2 * region.edges.len()];
+        let mut rooms = vec![I256::ZERO; arcs.len()];
         for &Edge { ends: [a, b], cost } in &region.edges {
             let room = cost * cost_weight;
-            arcs[free[a]] = Arc { head: b as u32, reverse: free[b] as u32, room };
-            arcs[free[b]] = Arc { head: a as u32, reverse: free[a] as u32, room };
+            for (tail, head) in [(a, b), (b, a)] {
+                let (reverse, has_room) = (free[head] as u32, room > 0);
+                arcs[free[tail]] =
+                    Arc { head: head as u32, reverse, has_room, reverse_has_room: has_room };
+                rooms[free[tail]] = room;
+            }
             free[a] += 1;
             free[b] += 1;
         }
         let excess = region.members.iter().map(|member| member.burden(cost_weight, size_weight));
-        Self { starts, arcs, excess: excess.collect(), heights: vec![0; count] }
+        Self { starts, arcs, rooms, excess: excess.collect(), heights: vec![0; count] }
     }
 
     fn saturate(&mut self) -> Vec<bool> {
@@ -117,7 +126,7 @@ impl Network {
             next += 1;
             for arc in &self.arcs[self.starts[node]..self.starts[node + 1]] {
                 let tail = arc.head as usize;
-                if self.heights[tail] == UNREACHED && self.arcs[arc.reverse as usize].room > 0 {
+                if arc.reverse_has_room && self.heights[tail] == UNREACHED {
                     self.heights[tail] = self.heights[node] + 1;
                     reached.push(tail);
                 }
@@ -130,18 +139,21 @@ impl Network {
     fn discharge(&mut self, node: usize, active: &mut VecDeque<usize>) -> usize {
         let mut lowest = UNREACHED;
         for (work, index) in (1..).zip(self.starts[node]..self.starts[node + 1]) {
-            let Arc { head, reverse, room } = self.arcs[index];
-            let head = head as usize;
-            if room == 0 {
+            let Arc { head, reverse, has_room, .. } = self.arcs[index];
+            let (head, reverse) = (head as usize, reverse as usize);
+            if !has_room {
                 continue;
             }
             if self.heights[head] >= self.heights[node] {
                 lowest = lowest.min(self.heights[head]);
                 continue;
             }
-            let amount = room.min(self.excess[node]);
-            self.arcs[index].room -= amount;
-            self.arcs[reverse as usize].room += amount;
+            let amount = self.rooms[index].min(self.excess[node]);
+            self.rooms[index] -= amount;
+            self.rooms[reverse] += amount;
+            let has_room = self.rooms[index] > 0;
+            (self.arcs[index].has_room, self.arcs[index].reverse_has_room) = (has_room, true);
+            (self.arcs[reverse].has_room, self.arcs[reverse].reverse_has_room) = (true, has_room);
             self.excess[node] -= amount;
             let was_idle = self.excess[head] <= 0;
             self.excess[head] += amount;

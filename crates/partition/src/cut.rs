@@ -100,10 +100,11 @@ impl Network {
 
     fn saturate(&mut self) -> Vec<bool> {
         loop {
-            // Farthest first, so that flow gathers on its way.
-            let reached = self.measure_heights();
-            let mut active: VecDeque<_> =
-                reached.into_iter().rev().filter(|&node| self.excess[node] > 0).collect();
+            self.measure_heights();
+            // In the order of memory. Farthest first takes a few less rounds, but more time.
+            let mut active: VecDeque<_> = (0..self.heights.len())
+                .filter(|&node| self.heights[node] != UNREACHED && self.excess[node] > 0)
+                .collect();
             if active.is_empty() {
                 return self.heights.iter().map(|&height| height != UNREACHED).collect();
             }
@@ -115,8 +116,8 @@ impl Network {
         }
     }
 
-    /// Makes the heights exact, and returns the nodes that have one, lowest first.
-    fn measure_heights(&mut self) -> Vec<usize> {
+    /// Makes the heights exact.
+    fn measure_heights(&mut self) {
         let mut reached: Vec<_> =
             (0..self.excess.len()).filter(|&node| self.excess[node] < 0).collect();
         self.heights.fill(UNREACHED);
@@ -132,7 +133,6 @@ impl Network {
                 }
             }
         }
-        reached
     }
 
     /// Pushes a node's excess downhill, and lifts the node if some is left. Returns the work done.

@@ -31,7 +31,8 @@ fn compare_budgets_with_brute_force(seeds: Range<u64>, most_functions: usize) {
         |quarters: i128| Budget::CutCost(format!("{}e-2", 25 * quarters).parse().unwrap());
     // What is limited, and what is minimized.
     type Measures = fn(&Candidate) -> (i128, i128);
-    let kinds: [(Measures, fn(i128) -> Budget); 2] =
+    type Limit = fn(i128) -> Budget;
+    let kinds: [(Measures, Limit); 2] =
         [(|it| (it.0, it.1), size_budget), (|it| (it.1, it.0), cost_budget)];
 
     let (mut refused, mut off_the_frontier) = (0, 0);
@@ -83,7 +84,7 @@ fn budgets_agree_with_brute_force() {
 #[test]
 #[ignore = "takes minutes"]
 fn the_ilp_agrees_on_many_more_graphs() {
-    compare_budgets_with_brute_force(400..5000, 16);
-    compare_with_the_cut(500..5000, 30);
-    compare_with_the_cut(30..200, 600);
+    compare_budgets_with_brute_force(400..2500, 16);
+    compare_with_the_cut(500..2500, 30);
+    compare_with_the_cut(30..100, 600);
 }

@@ -30,6 +30,12 @@ impl<'a> Object<'a> {
         let ids = object.read_sections(bytes, &table)?;
         object.read_symbols(bytes, &table, &ids)?;
         object.read_relocations(bytes, &table, &ids)?;
+        // Lifting names branches by these, and counts on the symbols not growing meanwhile.
+        for section in object.section_ids() {
+            if object[section].is_code() && !object[section].data.is_empty() {
+                object.section_symbol(section);
+            }
+        }
         Ok(object)
     }
 

@@ -10,6 +10,7 @@ pub mod container;
 pub mod elf;
 mod error;
 pub mod imports;
+pub mod lines;
 pub mod modinfo;
 pub mod tables;
 

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use elfmodel::code::{Kind, Mark, Program, Role, Target};
-use elfmodel::elf::SymbolId;
 use elfmodel::elf::constants::STB_LOCAL;
+use elfmodel::elf::{Section, SymbolId};
 use elfmodel::tables::pointers::Pointer;
 
 use super::CallGraph;
@@ -22,7 +22,7 @@ pub(super) fn find(program: &Program, graph: &CallGraph, jump_tables: &JumpTable
         entries.extend(taken.filter_map(|(_, operand)| pointee(program, graph, operand.target)));
     }
     for (index, pointer) in program.pointers.iter().enumerate() {
-        if is_export(program, pointer) {
+        if lists_exports(&program.object[pointer.section]) {
             // Assembly may export a label in its middle.
             entries.extend(pointer.target.label().and_then(|at| graph.function_at(program, at)));
         } else if is_callable(program, pointer) && !jump_tables.holds(index) {
@@ -43,9 +43,9 @@ pub(super) fn pointee(program: &Program, graph: &CallGraph, target: Target) -> O
     }
 }
 
-fn is_export(program: &Program, pointer: &Pointer) -> bool {
-    let section = &program.object[pointer.section].name;
-    section.contains("__ksymtab") || section == ".export_symbol"
+/// Whether a section lists exports.
+pub(super) fn lists_exports(section: &Section) -> bool {
+    section.name.contains("__ksymtab") || section.name == ".export_symbol"
 }
 
 /// Annotations for objtool never reach memory, and the list for error injection is only searched.

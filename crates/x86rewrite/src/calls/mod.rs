@@ -1,14 +1,20 @@
 //! The static call graph of a lifted program. `docs/graph.md` gives its rules.
 
+mod body;
 mod entries;
+mod indirect;
 mod library;
 mod nodes;
+mod ring0;
 mod sites;
 
 use elfmodel::code::{Label, PieceId, Program};
 use elfmodel::elf::SymbolId;
 
+pub use indirect::{IndirectCalls, MAX_TARGETS};
+
 use crate::passes::split::jump_tables::JumpTables;
+use body::Bodies;
 
 /// The functions of a program, and the places where they call.
 #[derive(Debug)]
@@ -72,7 +78,16 @@ impl CallGraph {
         for function in entries::find(program, &graph, &jump_tables) {
             graph.functions[function].is_entry = true;
         }
+        let reasons = ring0::find(&Bodies::new(program, &graph, &jump_tables));
+        for (function, reason) in graph.functions.iter_mut().zip(reasons) {
+            function.ring0 = reason;
+        }
         graph
+    }
+
+    /// Where the indirect sites may lead within the program, which must still be unchanged.
+    pub fn indirect_calls(&self, program: &Program) -> IndirectCalls {
+        indirect::find(&Bodies::new(program, self, &JumpTables::find(program)))
     }
 
     /// The index of the function that a piece is a part of. Data and trampolines have none.

@@ -1,6 +1,6 @@
 //! Jump tables: a hardened function gets a copy of each, which leads to hardened code.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use elfmodel::code::{Copies, Flow, PieceId, Program, Target, Traits};
@@ -25,7 +25,8 @@ struct Use {
 pub(crate) struct JumpTables {
     /// By the start of their tables.
     uses: Vec<Use>,
-    jumps: HashSet<(PieceId, usize)>,
+    /// The entries of each jump's table.
+    jumps: HashMap<(PieceId, usize), Range<usize>>,
     /// For each of the program's pointers, whether it is in a table.
     members: Vec<bool>,
 }
@@ -34,7 +35,7 @@ impl JumpTables {
     pub(crate) fn find(program: &Program) -> Self {
         let mut found = Self {
             uses: Vec::new(),
-            jumps: HashSet::new(),
+            jumps: HashMap::new(),
             members: vec![false; program.pointers.len()],
         };
         for piece in program.piece_ids() {
@@ -52,7 +53,7 @@ impl JumpTables {
                     .and_then(|operand| entries(program, program.owner(piece), operand.target))
                 {
                     found.members[pointers.clone()].fill(true);
-                    found.jumps.insert((piece, jump));
+                    found.jumps.insert((piece, jump), pointers.clone());
                     found.uses.push(Use { piece, naming, pointers });
                 }
             }
@@ -63,7 +64,12 @@ impl JumpTables {
 
     /// Whether the instruction at `index` jumps through a table.
     pub(crate) fn serves(&self, piece: PieceId, index: usize) -> bool {
-        self.jumps.contains(&(piece, index))
+        self.jumps.contains_key(&(piece, index))
+    }
+
+    /// Those of the program's pointers that the instruction at `index` may jump through.
+    pub(crate) fn entries_of(&self, piece: PieceId, index: usize) -> Range<usize> {
+        self.jumps.get(&(piece, index)).cloned().unwrap_or_default()
     }
 
     /// Whether one of the program's pointers is an entry of a table.

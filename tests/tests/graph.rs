@@ -206,7 +206,7 @@ fn every_module_gives_a_sound_profile() {
 }
 
 #[test]
-#[ignore = "follows the indirect calls of two whole kernels, which takes minutes"]
+#[ignore = "follows the indirect calls of two whole kernels"]
 fn every_module_gives_a_sound_profile_with_indirect_edges() {
     Series::ALL.into_iter().for_each(|series| check_all(series, 1));
 }

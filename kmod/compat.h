@@ -4,6 +4,7 @@
 #define ELFSPLIT_COMPAT_H
 
 #include <linux/version.h>
+#include <asm/cpufeatures.h>
 
 #ifndef CONFIG_X86_64
 #error "elfsplit.ko is for x86-64"
@@ -39,6 +40,44 @@ static_assert(offsetof(struct pcpu_hot, preempt_count) == 8);
 #define ELFSPLIT_FUNCTION_PADDING CONFIG_FUNCTION_PADDING_BYTES
 #else
 #define ELFSPLIT_FUNCTION_PADDING 0
+#endif
+
+#ifdef X86_FEATURE_INDIRECT_THUNK_ITS
+#define ELFSPLIT_NEEDS_THUNKS \
+	(boot_cpu_has(X86_FEATURE_RETPOLINE) || boot_cpu_has(X86_FEATURE_INDIRECT_THUNK_ITS))
+#else
+#define ELFSPLIT_NEEDS_THUNKS boot_cpu_has(X86_FEATURE_RETPOLINE)
+#endif
+
+#ifndef __ASSEMBLY__
+#include <linux/ftrace.h>
+
+/* Makes a function call a trampoline first, with nothing else in between. */
+struct elfsplit_direct_hook {
+	struct ftrace_ops ops;
+	unsigned long function;
+};
+
+static inline int elfsplit_hook_directly(struct elfsplit_direct_hook *hook, void *function,
+					 void *trampoline)
+{
+	hook->function = (unsigned long)function;
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 4, 0)
+	return ftrace_set_filter_ip(&hook->ops, hook->function, 0, 1) ?:
+	       register_ftrace_direct(&hook->ops, (unsigned long)trampoline);
+#else
+	return register_ftrace_direct(hook->function, (unsigned long)trampoline);
+#endif
+}
+
+static inline void elfsplit_unhook_directly(struct elfsplit_direct_hook *hook, void *trampoline)
+{
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 4, 0)
+	unregister_ftrace_direct(&hook->ops, (unsigned long)trampoline, true);
+#else
+	unregister_ftrace_direct(hook->function, (unsigned long)trampoline);
+#endif
+}
 #endif
 
 /*

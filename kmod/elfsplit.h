@@ -198,13 +198,22 @@ enum elfsplit_tracepoint {
 	ELFSPLIT_TASK_NEWTASK,
 	ELFSPLIT_IRQ_HANDLER_ENTRY,
 	ELFSPLIT_IRQ_HANDLER_EXIT,
+	ELFSPLIT_SCHED_PROCESS_EXIT,
 	ELFSPLIT_TRACEPOINTS
 };
 
 int elfsplit_hook(enum elfsplit_tracepoint tracepoint, void *probe);
 void elfsplit_unhook(enum elfsplit_tracepoint tracepoint, void *probe);
 void elfsplit_make_task_dead(int signal);
+void *elfsplit_find_function(const char *name);
 int elfsplit_symbols_init(void);
+
+int elfsplit_find_moving_symbols(void);
+struct vm_struct *elfsplit_get_vm_area(unsigned long size, unsigned long flags, unsigned long start,
+				       unsigned long end);
+enum bug_trap_type elfsplit_report_bug(unsigned long address, struct pt_regs *regs);
+struct kprobe_blacklist_entry *elfsplit_ban_kprobes(unsigned long start, unsigned long end);
+void elfsplit_allow_kprobes(struct kprobe_blacklist_entry *ban);
 
 /* status.c, sysfs.c */
 

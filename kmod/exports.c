@@ -37,3 +37,8 @@ ELFSPLIT_EXPORT(check_r13);
 ELFSPLIT_EXPORT(check_r14);
 ELFSPLIT_EXPORT(check_r15);
 ELFSPLIT_EXPORT(probe);
+ELFSPLIT_EXPORT(placed);
+ELFSPLIT_EXPORT(enter);
+ELFSPLIT_EXPORT(enter_args);
+ELFSPLIT_EXPORT(enter_stack);
+ELFSPLIT_EXPORT(enter_stack_args);

@@ -12,6 +12,7 @@
 #include <asm/text-patching.h>
 
 #include "elfsplit.h"
+#include "moving.h"
 
 /* The longest way from an entry to its gate: endbr64 and the call of __fentry__. */
 #define MAX_PREAMBLE 9
@@ -143,6 +144,8 @@ static struct verdict judge(unsigned long target)
 		return BAD("the pointer leads to unmapped memory");
 	if (!pte_exec(*entry))
 		return BAD("the pointer leads to data");
+	if (elfsplit_in_arena(target))
+		return BAD("the pointer leads past the wrappers of moved code");
 
 	split = elfsplit_module_at(target);
 	copy = split ? hardened_copy(split, target) : 0;

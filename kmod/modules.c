@@ -7,10 +7,12 @@
 #include <linux/slab.h>
 
 #include "elfsplit.h"
+#include "moving.h"
 
 #define SPLIT_FORMAT_VERSION	1
 #define SPLIT_SYMBOL		"__elfsplit_descriptor"
 #define PROBES_SYMBOL		"__elfsplit_probes"
+#define PIC_SYMBOL		"__elfsplit_pic"
 
 LIST_HEAD(elfsplit_modules);
 DEFINE_MUTEX(elfsplit_modules_mutex);
@@ -103,21 +105,6 @@ static int add_split(struct module *module, unsigned int count)
 	return 0;
 }
 
-static int add(struct module *module)
-{
-	unsigned int count = find_symbols(module, SPLIT_SYMBOL, NULL, 0);
-	struct elfsplit_table *table;
-
-	if (count)
-		return add_split(module, count);
-	if (find_symbols(module, PROBES_SYMBOL, &table, 1))
-		return elfsplit_record_add(module, table);
-	if (!uses_us(module))
-		return 0;
-	pr_err("%s has lost its local symbols; strip only debug information\n", module->name);
-	return -ENOEXEC;
-}
-
 static void remove(struct module *module)
 {
 	struct elfsplit_module *split;
@@ -132,6 +119,27 @@ static void remove(struct module *module)
 	}
 }
 
+static int add(struct module *module)
+{
+	unsigned int count = find_symbols(module, SPLIT_SYMBOL, NULL, 0);
+	struct elfsplit_table *table;
+	struct elfsplit_pic *layout;
+	int err = count ? add_split(module, count) : 0;
+
+	if (!err && find_symbols(module, PIC_SYMBOL, &layout, 1)) {
+		err = elfsplit_place(module, layout);
+		if (err)
+			remove(module);
+		return err;
+	}
+	if (find_symbols(module, PROBES_SYMBOL, &table, 1))
+		return elfsplit_record_add(module, table);
+	if (count || !uses_us(module))
+		return err;
+	pr_err("%s has lost its local symbols; strip only debug information\n", module->name);
+	return -ENOEXEC;
+}
+
 static int on_module(struct notifier_block *block, unsigned long state, void *module)
 {
 	int err = 0;
@@ -143,13 +151,16 @@ static int on_module(struct notifier_block *block, unsigned long state, void *mo
 		remove(module);
 	mutex_unlock(&elfsplit_modules_mutex);
 	elfsplit_record_note(module, state);
+	if (state == MODULE_STATE_GOING)
+		elfsplit_note_going(module);
 
 	/* Any module's code, or its init code, is about to be freed, or takes the place of some. */
 	elfsplit_forget_targets();
 	return notifier_from_errno(err);
 }
 
-static struct notifier_block notifier = { .notifier_call = on_module };
+/* First, since others patch, probe and call the code of a module that is coming. */
+static struct notifier_block notifier = { .notifier_call = on_module, .priority = INT_MAX };
 
 int __init elfsplit_modules_init(void)
 {
@@ -159,4 +170,5 @@ int __init elfsplit_modules_init(void)
 void elfsplit_modules_exit(void)
 {
 	unregister_module_notifier(&notifier);
+	elfsplit_placements_exit();
 }

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The text of /sys/kernel/split/status: a "key: value" on each line, and no address. */
 
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
+#include <linux/uaccess.h>
 
 #include "elfsplit.h"
+#include "moving.h"
 
 /* Three lists of a page each, and the counters. */
 #define FIXED_SIZE	(4 * PAGE_SIZE)
-#define MODULE_SIZE	(MODULE_NAME_LEN + 96)
+#define MODULE_SIZE	(MODULE_NAME_LEN + 160)
 
 struct text {
 	char *start;
@@ -49,6 +52,64 @@ static void add_module(struct text *text, const struct elfsplit_module *split)
 	add(text, " violations=%ld\n", atomic_long_read(&split->violations));
 }
 
+/* Whether a task that sleeps on a fresh stack has an entry open in a mapping. It may wake any time. */
+static bool holds(struct task_struct *task, const struct elfsplit_mapping *mapping)
+{
+	unsigned long sp = READ_ONCE(task->thread.sp), handle;
+	unsigned int depth;
+
+	for (depth = 0; depth < 16 && elfsplit_in_arena(sp); depth++) {
+		if (get_kernel_nofault(sp, (unsigned long *)elfsplit_top_of(sp)) ||
+		    get_kernel_nofault(handle, (unsigned long *)sp))
+			break;
+		if (handle == (unsigned long __force)mapping->handle)
+			return true;
+	}
+	return false;
+}
+
+static void add_placement(struct text *text, const struct elfsplit_placement *placement)
+{
+	const struct elfsplit_mapping *oldest = list_first_entry(&placement->mappings, typeof(*oldest), link);
+	const u32 flags = placement->layout.flags;
+	const struct list_head *link;
+	struct task_struct *task;
+	unsigned int count = 0;
+
+	list_for_each(link, &placement->mappings)
+		count++;
+	add(text, "placed %s: %s%s%s mappings=%u", placement->name,
+	    flags & ELFSPLIT_RERANDOMIZE ? "rerandomize" : "once", flags & ELFSPLIT_ENCRYPT ? ",encrypt" : "",
+	    flags & ELFSPLIT_STACKS ? ",stacks" : "", count);
+	if (count > 1)
+		add(text, " oldest_ms=%u", jiffies_to_msecs(jiffies - oldest->retired_at));
+	rcu_read_lock();
+	for_each_process(task) {
+		/* Anyone may read this, so it names no user's process. */
+		if (count > 1 && task->flags & PF_KTHREAD && holds(task, oldest)) {
+			add(text, " held_by=%s", task->comm);
+			break;
+		}
+	}
+	rcu_read_unlock();
+	add(text, "\n");
+}
+
+static void add_moves(struct text *text)
+{
+	const struct elfsplit_placement *placement;
+
+	add(text, "moves: %lu\n", elfsplit_moves);
+	add(text, "failed moves: %lu\n", elfsplit_failed_moves);
+	add(text, "page tables: %lu\n", elfsplit_page_tables);
+	add(text, "stacks: %lu\n", elfsplit_stack_count);
+	add(text, "entries without a fresh stack: %ld\n", atomic_long_read(&elfsplit_stack_misses));
+	list_for_each_entry(placement, &elfsplit_placements, link) {
+		if (placement->module)
+			add_placement(text, placement);
+	}
+}
+
 static void add_all(struct text *text)
 {
 	const struct elfsplit_module *split;
@@ -70,20 +131,25 @@ static void add_all(struct text *text)
 		    atomic_long_read(&elfsplit_violations[check]));
 	list_for_each_entry(split, &elfsplit_modules, link)
 		add_module(text, split);
+	add_moves(text);
 }
 
 /* Returns a string for kvfree(), or NULL. */
 char *elfsplit_status(void)
 {
 	struct text text = { .size = FIXED_SIZE };
-	const struct elfsplit_module *split;
+	const struct list_head *link;
 
 	mutex_lock(&elfsplit_modules_mutex);
-	list_for_each_entry(split, &elfsplit_modules, link)
+	mutex_lock(&elfsplit_moving_mutex);
+	list_for_each(link, &elfsplit_modules)
+		text.size += MODULE_SIZE;
+	list_for_each(link, &elfsplit_placements)
 		text.size += MODULE_SIZE;
 	text.start = kvmalloc(text.size, GFP_KERNEL);
 	if (text.start)
 		add_all(&text);
+	mutex_unlock(&elfsplit_moving_mutex);
 	mutex_unlock(&elfsplit_modules_mutex);
 	return text.start;
 }

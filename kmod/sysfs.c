@@ -7,6 +7,7 @@
 #include <linux/sysfs.h>
 
 #include "elfsplit.h"
+#include "moving.h"
 
 static struct kobject *folder;
 
@@ -54,6 +55,26 @@ static ssize_t hdn_all_store(struct kobject *object, struct kobj_attribute *file
 }
 
 static struct kobj_attribute all_file = __ATTR_RW(hdn_all);
+
+static ssize_t rerandomize_ms_show(struct kobject *object, struct kobj_attribute *file, char *buffer)
+{
+	return sysfs_emit(buffer, "%u\n", READ_ONCE(elfsplit_rerandomize_ms));
+}
+
+static ssize_t rerandomize_ms_store(struct kobject *object, struct kobj_attribute *file,
+				    const char *text, size_t size)
+{
+	unsigned int period;
+	int err = parse_number(text, INT_MAX, &period);
+
+	if (err)
+		return err;
+	WRITE_ONCE(elfsplit_rerandomize_ms, period);
+	elfsplit_wake_mover();
+	return size;
+}
+
+static struct kobj_attribute period_file = __ATTR_RW(rerandomize_ms);
 
 struct list_file {
 	struct kobj_attribute file;
@@ -105,6 +126,7 @@ int __init elfsplit_sysfs_init(void)
 		return -ENOMEM;
 	err = sysfs_create_file(folder, &harden_file.attr) ?:
 	      sysfs_create_file(folder, &all_file.attr) ?:
+	      sysfs_create_file(folder, &period_file.attr) ?:
 	      sysfs_create_bin_file(folder, &bin_attr_status);
 	for (i = 0; !err && i < ARRAY_SIZE(list_files); i++)
 		err = sysfs_create_file(folder, &list_files[i].file.attr);

@@ -11,13 +11,12 @@
 #include <linux/blkdev.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/signal.h>
-#include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
 #include <asm/fpu/api.h>
 #include <asm/text-patching.h>
-#include <asm/unwind.h>
 
 #include "elfsplit.h"
+#include "moving.h"
 
 const char *const elfsplit_check_names[ELFSPLIT_CHECKS] = {
 	[ELFSPLIT_CHECK_STACK] = "stack-check",
@@ -49,25 +48,39 @@ static void report(int check, unsigned long ip, const char *cause, const char *c
 		       (void *)ip, cause, consequence);
 }
 
+struct search {
+	bool has_seen_hardened;
+	struct elfsplit_checkpoint *entry;
+};
+
+static bool look_for_entry(const struct elfsplit_frame *frame, void *data)
+{
+	bool is_hardened = elfsplit_is_hardened(frame->loaded_address - 1);
+	struct search *search = data;
+
+	if (frame->has_registers || frame->is_unreliable)
+		return false;
+	if (search->has_seen_hardened && !is_hardened) {
+		search->entry = elfsplit_checkpoint_at(frame->sp);
+		/* Moved code may have encrypted it. A tracer's hook stays. */
+		if (search->entry && !frame->is_hooked)
+			((unsigned long *)frame->sp)[-1] = frame->address;
+		return false;
+	}
+	/* A tracer that has hooked this return would lose its place if we skipped it. */
+	if (search->has_seen_hardened && frame->is_hooked)
+		return false;
+	search->has_seen_hardened |= is_hardened;
+	return true;
+}
+
 /* The checkpoint of the call by which the running hardened code was entered, if it has one. */
 static struct elfsplit_checkpoint *find_entry(void)
 {
-	struct unwind_state state;
-	bool has_seen_hardened = false;
+	struct search search = { };
 
-	for (unwind_start(&state, current, NULL, NULL); !unwind_done(&state); unwind_next_frame(&state)) {
-		bool is_hardened = elfsplit_is_hardened(state.ip - 1);
-
-		if (state.regs || unwind_error(&state))
-			return NULL;
-		if (has_seen_hardened && !is_hardened)
-			return elfsplit_checkpoint_at(state.sp);
-		/* A tracer that has hooked this return would lose its place if we skipped it. */
-		if (has_seen_hardened && READ_ONCE_NOCHECK(((unsigned long *)state.sp)[-1]) != state.ip)
-			return NULL;
-		has_seen_hardened |= is_hardened;
-	}
-	return NULL;
+	elfsplit_walk_frames(look_for_entry, &search);
+	return search.entry;
 }
 
 /* Undoes what the abandoned frames did to preemption and RCU. Their locks stay taken. */
@@ -98,7 +111,12 @@ long elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
 /* Exiting needs half a stack, so frames below this are given up. */
 static unsigned long lowest_intact_frame(void)
 {
-	return (unsigned long)task_stack_page(current) + THREAD_SIZE / 2;
+	return ALIGN_DOWN(current_stack_pointer, THREAD_SIZE) + THREAD_SIZE / 2;
+}
+
+static bool is_intact(unsigned long address)
+{
+	return address >= lowest_intact_frame() || address < lowest_intact_frame() - THREAD_SIZE / 2;
 }
 
 void elfsplit_end_task(int check, unsigned long ip, const char *cause)
@@ -116,7 +134,7 @@ void elfsplit_end_task(int check, unsigned long ip, const char *cause)
 	report(check, ip, cause, must_stay ? "the task is stopped for good" : "the task ends");
 
 	/* I/O that the task has queued must still be sent, or others wait for it for ever. */
-	if ((unsigned long)current->plug >= lowest_intact_frame())
+	if (current->plug && is_intact((unsigned long)current->plug))
 		blk_finish_plug(current->plug);
 	current->plug = NULL;
 
@@ -140,11 +158,14 @@ void elfsplit_violation(int check, unsigned long ip, const char *cause)
 	struct elfsplit_checkpoint *entry;
 
 	local_irq_disable();
+	ip = elfsplit_loaded_address(ip);
 	entry = preempt_count() ? find_entry() : NULL;
-	if (entry)
+	if (entry) {
 		elfsplit_rewind_to_entry(check, ip, cause, entry, entry->sp);
-	else if (in_task() && !is_idle_task(current))
+	} else if (in_task() && !is_idle_task(current)) {
+		elfsplit_abandon_entries();
 		elfsplit_rewind_to_end(check, ip, cause, max(current_stack_pointer, lowest_intact_frame()));
+	}
 
 	report(check, ip, cause, "there is no way back");
 	panic("elfsplit: a violation in an interrupt could not be contained");

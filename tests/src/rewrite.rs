@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use elfsplit::SplitOptions;
+use elfsplit::{PicOptions, SplitOptions};
 use guest::{Kernel, Module, ModuleSet};
 use rayon::prelude::*;
 use tempfile::TempDir;
@@ -18,20 +18,49 @@ pub enum Rewrite {
     Relift,
     /// Split it, with every hardening and a fixed seed.
     Split,
+    /// Make it position-independent, to be placed once.
+    Pic,
+    /// Make it move while it runs, with or without encryption and fresh stacks.
+    Rerandomize {
+        /// Return addresses are encrypted.
+        encrypt: bool,
+        /// Entries get fresh stacks.
+        stacks: bool,
+    },
+    /// Split it, and make that move with everything on.
+    SplitAndRerandomize,
 }
 
 impl Rewrite {
+    /// Moving, with everything on.
+    pub const MOVING: Self = Self::Rerandomize { encrypt: true, stacks: true };
+
     /// The rewritten ELF file.
     pub fn apply(self, module: &Module) -> Vec<u8> {
-        let bytes = module.bytes();
+        let rewritten = self.apply_to(module.bytes());
+        rewritten.map_err(|cause| format!("{}: {cause}", module.path().display())).or_fail()
+    }
+
+    /// The same for the bytes of an uncompressed module.
+    pub fn apply_to(self, bytes: &[u8]) -> elfsplit::Result<Vec<u8>> {
+        let mut options = PicOptions::default();
         let rewritten = match self {
-            Rewrite::Stock => return bytes.to_vec(),
-            Rewrite::Relift => elfsplit::relift(bytes),
-            Rewrite::Split => {
+            Self::Stock => return Ok(bytes.to_vec()),
+            Self::Relift => elfsplit::relift(bytes),
+            Self::Split => {
                 elfsplit::split(bytes, &SplitOptions { seed: Some(1), ..Default::default() })
             }
+            Self::Pic => elfsplit::pic(bytes, &options),
+            Self::Rerandomize { encrypt, stacks } => {
+                let how = options.rerandomize.insert(Default::default());
+                (how.encrypt, how.stacks) = (encrypt, stacks);
+                elfsplit::pic(bytes, &options)
+            }
+            Self::SplitAndRerandomize => {
+                return Self::MOVING.apply_to(&Self::Split.apply_to(bytes)?);
+            }
         };
-        rewritten.map_err(|cause| format!("{}: {cause}", module.path().display())).or_fail().bytes
+        Ok(rewritten?.bytes)
     }
 }
 

@@ -13,6 +13,7 @@ pub mod graph;
 mod inspect;
 mod instrument;
 mod options;
+mod pic;
 pub mod record;
 mod report;
 
@@ -25,7 +26,9 @@ pub use elfmodel::{Error, Result};
 pub use inspect::{Extent, Function, Inspection, InstrumentedForm, SplitForm, Table, inspect};
 pub use instrument::{HintError, Hints, InstrumentOptions, KernelTypes, instrument};
 pub use options::SplitOptions;
-pub use report::{Instrumented, LeftAlone, Report};
+pub use pic::{PicOptions, pic};
+pub use report::{Instrumented, LeftAlone, Moved, Report};
+pub use x86rewrite::passes::pic::Rerandomization;
 pub use x86rewrite::passes::split::Hardenings;
 
 /// A rewritten object, uncompressed and unsigned.

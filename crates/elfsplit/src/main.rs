@@ -26,6 +26,8 @@ struct Cli {
 enum Command {
     /// Give every function a hardened copy
     Split(cli::split::Args),
+    /// Make modules run at a random address, and move while they run
+    Pic(cli::pic::Args),
     /// Make modules count their calls, for `record`
     Instrument(cli::instrument::Args),
     /// Check rewritten files against their originals, without trusting the rewriter
@@ -51,6 +53,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Split(args) => cli::split::run(args),
+        Command::Pic(args) => cli::pic::run(args),
         Command::Instrument(args) => cli::instrument::run(args),
         Command::Record(args) => cli::record::run(args),
         Command::Verify(args) => cli::verify::run(args),

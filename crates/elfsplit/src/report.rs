@@ -3,6 +3,7 @@
 use elfmodel::elf::Object;
 use serde::Serialize;
 use x86rewrite::passes::split::{Hardenings, Outcome, Reason};
+use x86rewrite::passes::{pic, split};
 
 /// What was done to one object. After [`relift`](crate::relift) the counts are zero.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -40,6 +41,37 @@ pub struct Report {
     /// those with a call that it cannot count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instrumented: Option<Instrumented>,
+    /// What [`pic`](crate::pic) did. It leaves alone the functions that stay in the fixed part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pic: Option<Moved>,
+}
+
+/// What moves of a position-independent module.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Moved {
+    /// Whether it moves while it runs.
+    pub rerandomize: bool,
+    /// Whether it encrypts return addresses.
+    pub encrypt: bool,
+    /// Whether its entries get fresh stacks.
+    pub stacks: bool,
+    /// The functions that move.
+    pub moved: usize,
+    /// The bytes of code in the input outside init and exit, without padding and replacements.
+    pub code_bytes: usize,
+    /// Those of them that move.
+    pub moved_bytes: usize,
+    /// The moved functions that can be entered from outside.
+    pub wrappers: usize,
+    /// The addresses that moved code needs.
+    pub got_entries: usize,
+    /// The functions outside that it calls.
+    pub plt_entries: usize,
+    /// The variables that move along.
+    pub variables: usize,
+    /// Every moved function that should encrypt its return address and cannot.
+    pub unencrypted: Vec<LeftAlone>,
 }
 
 /// What a module got for counting.
@@ -91,12 +123,42 @@ impl Report {
         Self { signature_removed, dropped_sections, ..Self::default() }
     }
 
+    pub(crate) fn with_pic(self, outcome: pic::Outcome, how: Option<pic::Rerandomization>) -> Self {
+        let pic::Outcome {
+            moved,
+            code_bytes,
+            moved_bytes,
+            wrappers,
+            got_entries,
+            plt_entries,
+            variables,
+            ..
+        } = outcome;
+        let (rerandomize, unencrypted) = (how.is_some(), listed(outcome.unencrypted));
+        let (encrypt, stacks) = how.map_or((false, false), |how| (how.encrypt, how.stacks));
+        let left_alone = listed(outcome.left_alone);
+        Self {
+            functions: moved + left_alone.iter().filter(|function| !function.by_design).count(),
+            left_alone,
+            pic: Some(Moved {
+                rerandomize,
+                encrypt,
+                stacks,
+                moved,
+                code_bytes,
+                moved_bytes,
+                wrappers,
+                got_entries,
+                plt_entries,
+                variables,
+                unencrypted,
+            }),
+            ..self
+        }
+    }
+
     pub(crate) fn with_split(self, outcome: Outcome, hardenings: Hardenings) -> Self {
-        let left_alone: Vec<_> = outcome
-            .left_alone
-            .into_iter()
-            .map(|left| LeftAlone::new(left.name, left.aliases, left.section, &left.reason))
-            .collect();
+        let left_alone = listed(outcome.left_alone);
         Self {
             hardenings: hardening_names(hardenings),
             label: Some(label_text(outcome.label)),
@@ -113,6 +175,13 @@ impl Report {
             ..self
         }
     }
+}
+
+fn listed(functions: Vec<split::LeftAlone>) -> Vec<LeftAlone> {
+    let entry = |left: split::LeftAlone| {
+        LeftAlone::new(left.name, left.aliases, left.section, &left.reason)
+    };
+    functions.into_iter().map(entry).collect()
 }
 
 pub(crate) fn hardening_names(hardenings: Hardenings) -> Vec<&'static str> {

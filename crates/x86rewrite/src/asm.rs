@@ -15,6 +15,7 @@ pub(crate) const RCX: u8 = 1;
 pub(crate) const RSP: u8 = 4;
 pub(crate) const RBP: u8 = 5;
 pub(crate) const RDI: u8 = 7;
+pub(crate) const R10: u8 = 10;
 pub(crate) const R11: u8 = 11;
 
 pub(crate) const INT3: u8 = 0xcc;

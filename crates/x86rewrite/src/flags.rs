@@ -34,7 +34,12 @@ pub(crate) fn are_live_at_entry(program: &Program, function: PieceId, index: usi
 
 /// Whether code after the call at `index` reads the flags that the callee leaves.
 pub(crate) fn are_read_after_call(program: &Program, piece: PieceId, index: usize) -> bool {
-    search(program, (piece, index + 1), false)
+    are_read_from(program, piece, index + 1)
+}
+
+/// Whether this module reads the flags that are there before the instruction at `index`.
+pub(crate) fn are_read_from(program: &Program, piece: PieceId, index: usize) -> bool {
+    search(program, (piece, index), false)
 }
 
 fn search(program: &Program, (piece, index): (PieceId, usize), live_on_leaving: bool) -> bool {

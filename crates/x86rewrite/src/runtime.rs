@@ -1,12 +1,14 @@
 //! What rewritten code imports from `elfsplit.ko`. `kmod/exports.c` is the other side.
 
-use elfmodel::elf::{Object, SymbolId};
+use elfmodel::elf::{Object, Place, SymbolId};
 use elfmodel::{Result, imports, modinfo};
 
 use crate::asm::REGISTER_NAMES;
 
 /// The name of the companion module.
 pub const MODULE: &str = "elfsplit";
+
+const PREFIX: &str = "__elfsplit_";
 
 /// A symbol of the companion module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,10 +25,17 @@ pub(crate) enum Import {
     /// Checks the function pointer in a register.
     Check(u8),
     Probe,
+    /// Only shows that the companion can place a module.
+    Placed,
+    /// Calls a moved function: on a fresh stack or not, with arguments on the stack or not.
+    Enter {
+        stack: bool,
+        arguments: bool,
+    },
 }
 
 impl Import {
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         let name = match self {
             Self::Bound => "bound",
             Self::Context => "context",
@@ -36,9 +45,14 @@ impl Import {
             Self::StackCheck => "stack_check",
             Self::StackClear => "stack_clear",
             Self::Probe => "probe",
+            Self::Placed => "placed",
+            Self::Enter { stack: false, arguments: false } => "enter",
+            Self::Enter { stack: false, arguments: true } => "enter_args",
+            Self::Enter { stack: true, arguments: false } => "enter_stack",
+            Self::Enter { stack: true, arguments: true } => "enter_stack_args",
             Self::Check(register) => &format!("check_{}", REGISTER_NAMES[usize::from(register)]),
         };
-        format!("__elfsplit_{name}")
+        format!("{PREFIX}{name}")
     }
 }
 
@@ -60,11 +74,15 @@ impl Runtime {
         if let Some(&(_, symbol)) = self.0.iter().find(|(known, _)| *known == import) {
             return Ok(symbol);
         }
-        if self.0.is_empty() {
+        let name = import.name();
+        // An earlier rewrite may have added it, and the dependency.
+        let earlier = || object.symbols().filter(|(_, symbol)| symbol.place == Place::Undefined);
+        let known = earlier().find(|(_, symbol)| symbol.name == name).map(|(id, _)| id);
+        if !earlier().any(|(_, symbol)| symbol.name.starts_with(PREFIX)) {
             modinfo::add_dependency(object, MODULE);
         }
-        let name = import.name();
-        let symbol = imports::add(object, &name, symbol_version(&name))?;
+        let symbol =
+            known.map_or_else(|| imports::add(object, &name, symbol_version(&name)), Ok)?;
         self.0.push((import, symbol));
         Ok(symbol)
     }

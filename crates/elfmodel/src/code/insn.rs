@@ -60,6 +60,12 @@ bitflags::bitflags! {
         const TRACE = 1 << 6;
         /// A branch or jump label with an 8-bit reach.
         const SHORT = 1 << 7;
+        /// Has a memory operand that is based on the stack pointer.
+        const ON_STACK = 1 << 8;
+        /// Names the register `%r10`, or a part of it.
+        const NAMES_R10 = 1 << 9;
+        /// The same for `%r11`.
+        const NAMES_R11 = 1 << 10;
     }
 }
 
@@ -134,7 +140,7 @@ pub struct Operand {
 }
 
 /// An address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     /// In this object's code.
     Code {

@@ -19,7 +19,7 @@ pub use piece::{Kind, Mark, Piece, PieceId, Placement};
 pub use positions::Positions;
 
 use crate::Error;
-use crate::elf::Object;
+use crate::elf::{Object, Place, SectionId};
 use crate::tables::Table;
 use crate::tables::orc::{Orc, UnwindId};
 use crate::tables::pointers::Pointer;
@@ -118,6 +118,31 @@ impl<'a> Program<'a> {
         insn.bytes = self.bytes.len() as u32;
         insn.len = bytes.len() as u8;
         self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Gives an instruction another encoding and other operands. It keeps its table entries.
+    pub fn recode(&mut self, insn: &mut Insn, bytes: &[u8], operands: &[Operand]) {
+        self.set_bytes(insn, bytes);
+        (insn.operands, insn.operand_count) = (self.operands.len() as u32, operands.len() as u8);
+        insn.traits.remove(Traits::SHORT);
+        self.operands.extend_from_slice(operands);
+    }
+
+    /// Makes a direct branch lead elsewhere.
+    pub fn retarget(&mut self, insn: &Insn, target: Target) {
+        let operands = self.operands_mut(insn).iter_mut();
+        operands
+            .filter(|operand| operand.role == Role::Branch)
+            .for_each(|branch| branch.target = target);
+    }
+
+    /// Puts a piece and its symbols in another section.
+    pub fn move_piece(&mut self, piece: PieceId, section: SectionId) {
+        let piece = &mut self.pieces[piece.index()];
+        (piece.section, piece.origin) = (section, 0);
+        for &(symbol, _) in &piece.symbols {
+            self.object[symbol].place = Place::Section(section);
+        }
     }
 
     /// An instruction's operands.

@@ -79,6 +79,9 @@ pub static CALL_SITES: Format = relative(".call_sites");
 /// The padding before functions.
 pub static PADDINGS: Format = absolute("__patchable_function_entries");
 
+/// The functions that must get no kprobe.
+pub static KPROBE_BLACKLIST: Format = Format { names_entry: true, ..absolute("_kprobe_blacklist") };
+
 /// Every known table but ORC's, which holds states and not sites.
 pub static ALL: [&Format; 14] = [
     &JUMP_LABELS,
@@ -91,7 +94,7 @@ pub static ALL: [&Format; 14] = [
     &relative(".retpoline_sites"),
     &relative(".ibt_endbr_seal"),
     &relative(".smp_locks"),
-    &Format { names_entry: true, ..absolute("_kprobe_blacklist") },
+    &KPROBE_BLACKLIST,
     &Format { entry_sizes: &[16], length_from_end: Some(7), ..absolute(".parainstructions") },
     &Format {
         entry_sizes: &[8],

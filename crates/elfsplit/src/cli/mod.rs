@@ -7,6 +7,7 @@ pub mod graph;
 pub mod inspect;
 pub mod instrument;
 pub mod kernel;
+pub mod pic;
 pub mod record;
 pub mod rewrite;
 pub mod run;

@@ -50,6 +50,12 @@ pub struct Done {
 }
 
 impl Done {
+    /// The names that the options gave and that matched in no file.
+    pub fn unmatched(&self) -> impl Iterator<Item = &String> {
+        let candidates = self.reports.first().into_iter().flat_map(|report| &report.unmatched);
+        candidates.filter(|name| self.reports.iter().all(|report| report.unmatched.contains(name)))
+    }
+
     /// Lists the problems, last of all output.
     pub fn conclude(self) -> ExitCode {
         self.problems.iter().for_each(complain);

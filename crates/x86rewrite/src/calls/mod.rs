@@ -16,6 +16,8 @@ pub use indirect::{IndirectCalls, MAX_TARGETS};
 use crate::passes::split::jump_tables::JumpTables;
 use body::Bodies;
 
+pub(crate) use sites::is_paravirtual;
+
 /// The functions of a program, and the places where they call.
 #[derive(Debug)]
 pub struct CallGraph {

@@ -33,7 +33,7 @@ pub(super) fn find(program: &Program, graph: &CallGraph, jump_tables: &JumpTable
 }
 
 /// Whether an instruction is `call *pv_ops+N(%rip)`, which stands for a privileged instruction.
-pub(super) fn is_paravirtual(program: &Program, insn: &Insn) -> bool {
+pub(crate) fn is_paravirtual(program: &Program, insn: &Insn) -> bool {
     insn.flow == Flow::IndirectCall
         && program.operands(insn).iter().any(|operand| {
             matches!(operand.target, Target::Symbol { symbol, .. } if program.object[symbol].name == "pv_ops")

@@ -51,6 +51,7 @@ pub(super) struct SectionDecoder<'a> {
     /// Those that no instruction has taken yet, by offset.
     relocations: &'a [Relocation],
     imports: &'a Imports,
+    is_split: bool,
     operands: Vec<Operand>,
     body: Vec<Insn>,
 }
@@ -61,6 +62,7 @@ impl<'a> SectionDecoder<'a> {
         data: &'a [u8],
         relocations: &'a [Relocation],
         imports: &'a Imports,
+        is_split: bool,
     ) -> Self {
         let decoder = Decoder::new(64, data, DecoderOptions::NONE);
         Self {
@@ -69,6 +71,7 @@ impl<'a> SectionDecoder<'a> {
             decoder,
             relocations,
             imports,
+            is_split,
             operands: Vec::new(),
             body: Vec::new(),
         }
@@ -85,7 +88,8 @@ impl<'a> SectionDecoder<'a> {
         piece: PieceId,
         extent: &Extent,
     ) -> Result<()> {
-        self.push_raw(program, piece, extent.lead..extent.body.start)?;
+        let padding = self.push_alternate_address(program, piece, extent)?;
+        self.push_raw(program, piece, padding..extent.body.start)?;
         program[piece].lead = self.body.drain(..).collect();
         if matches!(program[piece].kind, Kind::Data | Kind::Padding) {
             self.push_raw(program, piece, extent.body.clone())?;
@@ -95,6 +99,34 @@ impl<'a> SectionDecoder<'a> {
         self.body.push(program.new_insn(piece, Flow::End, &[], &[]));
         program[piece].body = self.body.drain(..).collect();
         Ok(())
+    }
+
+    /// Takes the words before a function of a split module. Returns where its padding starts.
+    fn push_alternate_address(
+        &mut self,
+        program: &mut Program,
+        piece: PieceId,
+        extent: &Extent,
+    ) -> Result<u32> {
+        let is_word =
+            |word: &&Relocation| word.kind == R_X86_64_64 && word.offset + 8 <= extent.body.start;
+        let Some(&Relocation { offset, kind, symbol, addend }) = self
+            .relocations
+            .first()
+            .filter(|word| self.is_split && is_word(word) && word.offset >= extent.lead)
+        else {
+            return Ok(extent.lead);
+        };
+        self.push_raw(program, piece, extent.lead..offset)?;
+        self.relocations = &self.relocations[1..];
+        let operand = Operand {
+            role: Role::Address,
+            field: 0,
+            kind,
+            target: Target::Symbol { symbol, addend },
+        };
+        self.body.push(program.new_insn(piece, Flow::Raw, &[0; 8], &[operand]));
+        Ok(offset + 8)
     }
 
     fn push_raw(&mut self, program: &mut Program, piece: PieceId, range: Range<u32>) -> Result<()> {
@@ -173,7 +205,9 @@ impl<'a> SectionDecoder<'a> {
         }
         let bytes = &self.data[decoded.ip() as usize..decoded.next_ip() as usize];
         let mut insn = program.new_insn(piece, flow, bytes, &self.operands);
-        (insn.traits, insn.register) = (traits, register);
+        let through =
+            register.map_or(Traits::empty(), |number| naming(Register::RAX + u32::from(number)));
+        (insn.traits, insn.register) = (traits | through | register_traits(decoded), register);
         Ok(insn)
     }
 
@@ -265,6 +299,36 @@ fn classify(decoded: &Instruction) -> (Flow, Traits, Option<u8>) {
         // Hypercalls, guest entries and software interrupts come back to the next instruction.
         _ => plain(Flow::Next),
     }
+}
+
+#[inline]
+fn naming(register: Register) -> Traits {
+    const TRAITS: [Traits; 256] = {
+        let mut traits = [Traits::empty(); 256];
+        let (mut size, r10) = (0, [Register::R10L, Register::R10W, Register::R10D, Register::R10]);
+        while size < r10.len() {
+            traits[r10[size] as usize] = Traits::NAMES_R10;
+            traits[r10[size] as usize + 1] = Traits::NAMES_R11;
+            size += 1;
+        }
+        traits
+    };
+    TRAITS[register as usize]
+}
+
+/// No instruction has a general register as its fourth operand.
+#[inline]
+fn register_traits(decoded: &Instruction) -> Traits {
+    let on_stack =
+        if decoded.memory_base() == Register::RSP { Traits::ON_STACK } else { Traits::empty() };
+    let registers = [
+        decoded.op0_register(),
+        decoded.op1_register(),
+        decoded.op2_register(),
+        decoded.memory_base(),
+        decoded.memory_index(),
+    ];
+    registers.into_iter().fold(on_stack, |all, register| all | naming(register))
 }
 
 #[inline]

@@ -3,6 +3,7 @@
 mod decode;
 mod gaps;
 mod glue;
+mod split_words;
 
 use elfmodel::code::extents::{self, Extent, PADDING_PREFIX};
 use elfmodel::code::{Flow, Kind, Mark, Origins, Piece, PieceId, Placement, Program, Target};
@@ -15,7 +16,9 @@ use elfmodel::{Error, Result, tables};
 pub(crate) use decode::decode_one;
 use decode::{Imports, SectionDecoder};
 
-const REPLACEMENTS: &str = ".altinstr_replacement";
+use crate::passes::split::HARDENED_SECTION;
+
+pub(crate) const REPLACEMENTS: &str = ".altinstr_replacement";
 const AUXILIARY: &str = ".altinstr_aux";
 
 /// Lifts every instruction of an object, and ties every kernel table to them.
@@ -90,9 +93,13 @@ fn lift_section(
         _ => &landmarks.replacement_bounds[section.0 as usize],
     };
     let paddings = &landmarks.paddings[section.0 as usize];
-    let extents = extents::find(&program.object, symbols, data.len() as u32, paddings, cuts);
+    let mut extents = extents::find(&program.object, symbols, data.len() as u32, paddings, cuts);
+    let is_split = program.object.find_section(HARDENED_SECTION).is_some();
+    if is_split {
+        split_words::join_to_functions(&mut extents, &relocations, name == HARDENED_SECTION);
+    }
 
-    let mut decoder = SectionDecoder::new(section, &data, &relocations, imports);
+    let mut decoder = SectionDecoder::new(section, &data, &relocations, imports, is_split);
     for extent in extents {
         let kind = if extent.is_function {
             let is_cold = |&id: &SymbolId| {
@@ -140,7 +147,7 @@ fn mark_other_symbols(program: &mut Program, piece: PieceId, extent: &Extent) {
         }
         let label = insns.peek().expect("the end mark is never passed").label;
         let is_padding =
-            value == extent.lead && !lead.is_empty() && name.starts_with(PADDING_PREFIX);
+            value == offset && value < extent.body.start && name.starts_with(PADDING_PREFIX);
         marks.push((
             id,
             if is_padding {
@@ -168,8 +175,10 @@ fn placement(program: &Program, piece: PieceId) -> Placement {
 
 fn resolve_operands(program: &mut Program, origins: &Origins) -> Result<()> {
     for piece in program.piece_ids() {
-        for index in 0..program[piece].body.len() {
-            let insn = program[piece].body[index];
+        let lead = program[piece].lead.len();
+        for index in 0..lead + program[piece].body.len() {
+            let Piece { lead: padding, body, .. } = &program[piece];
+            let insn = *padding.get(index).unwrap_or_else(|| &body[index - lead]);
             for slot in 0..program.operands(&insn).len() {
                 let operand = program.operands(&insn)[slot];
                 let Target::Symbol { symbol, addend } = operand.target else {

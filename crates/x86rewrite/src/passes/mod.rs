@@ -1,14 +1,15 @@
 //! Passes over a lifted program.
 
 mod fptr;
+pub mod pic;
 pub mod probes;
 pub mod split;
 mod stack_check;
 mod stack_clear;
 
-use elfmodel::Result;
 use elfmodel::code::{Insn, Patches, Piece, Program, Traits};
-use elfmodel::elf::SymbolId;
+use elfmodel::elf::{Object, SymbolId};
+use elfmodel::{Error, Result};
 
 use crate::runtime::{Import, Runtime};
 use split::Counts;
@@ -24,6 +25,13 @@ impl Context<'_> {
     fn import(&mut self, import: Import) -> Result<SymbolId> {
         self.runtime.import(&mut self.program.object, import)
     }
+}
+
+/// Refuses the output of a rewrite that no other can follow.
+fn refuse_unliftable(object: &Object) -> Result<()> {
+    let marks = [(probes::SECTION, "instrumented"), (pic::SECTION, "position-independent")];
+    let found = marks.into_iter().find(|(section, _)| object.find_section(section).is_some());
+    found.map_or(Ok(()), |(_, form)| Err(Error::AlreadyRewritten(form)))
 }
 
 /// Whether the kernel forbids to instrument the code in a section.

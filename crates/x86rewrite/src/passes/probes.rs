@@ -190,8 +190,7 @@ fn push_memory_operand(asm: &mut Asm, branch: &Insn) {
 fn detour(asm: &mut Asm, branch: &Insn, code: impl FnOnce(&mut Asm)) {
     let stub = asm.here();
     code(asm);
-    let mut operands = asm.program.operands_mut(branch).iter_mut();
-    let operand = operands.find(|operand| operand.role == Role::Branch).expect("a direct jump");
-    let target = std::mem::replace(&mut operand.target, stub.into());
+    let target = asm.program.branch_target(branch).expect("a direct jump");
+    asm.program.retarget(branch, stub.into());
     asm.jump(Jump::Always, target);
 }

@@ -24,7 +24,7 @@ use crate::stack::Change;
 
 /// What must stay free below a frame: for pushes, for the kernel functions that hardened code
 /// calls, for an interrupt's entry, and for stopping a violation. `kmod/elfsplit.h` has it too.
-const MARGIN: u32 = 3072;
+pub(super) const MARGIN: u32 = 3072;
 /// The size of a guard page, which no two reads may step over.
 const PAGE: u32 = 4096;
 

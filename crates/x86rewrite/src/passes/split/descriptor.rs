@@ -7,8 +7,11 @@ use elfmodel::{Error, Result};
 
 use super::Hardenings;
 
-pub(super) const SECTION: &str = ".elfsplit";
-const SYMBOL: &str = "__elfsplit_descriptor";
+pub(crate) const SECTION: &str = ".elfsplit";
+pub(crate) const SYMBOL: &str = "__elfsplit_descriptor";
+/// The bytes of a descriptor, and those before its two addresses.
+pub(crate) const SIZE: usize = 40;
+pub(crate) const HEADER_SIZE: usize = 24;
 const MAGIC: &[u8; 8] = b"elfsplit";
 
 /// What a split module says about itself.

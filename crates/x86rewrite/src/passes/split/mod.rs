@@ -1,6 +1,6 @@
 //! Gives each function a hardened copy. `docs/split-format.md` describes the result.
 
-mod descriptor;
+pub(crate) mod descriptor;
 mod gate;
 pub(crate) mod jump_tables;
 mod outcome;
@@ -22,6 +22,7 @@ use crate::asm::Asm;
 use crate::layout::lay_out;
 use crate::{lift, stack};
 use plan::Plan;
+pub(super) use plan::exclusion;
 
 /// What the name of a hardened copy adds to its function's.
 pub const SUFFIX: &str = "__hdn";
@@ -70,7 +71,7 @@ pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, 
         let program = lift(object)?;
         refuse_stripped(&program)?;
         let plan = Plan::new(&program, request, &stuck_functions);
-        let left_alone = plan.left_alone(&program);
+        let left_alone = LeftAlone::list(&program, &plan.reasons);
         let descriptor =
             Descriptor { hardenings: request.hardenings, label: (request.next_label)() };
 
@@ -114,9 +115,7 @@ pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, 
 
 /// Refuses an object that is the output of [`split`], or of another rewrite that leaves a mark.
 pub fn refuse_split(object: &Object) -> Result<()> {
-    if object.find_section(super::probes::SECTION).is_some() {
-        return Err(Error::AlreadyRewritten("instrumented"));
-    }
+    super::refuse_unliftable(object)?;
     match object.find_section(descriptor::SECTION).or(object.find_section(HARDENED_SECTION)) {
         Some(_) => Err(Error::AlreadySplit),
         None => Ok(()),
@@ -173,7 +172,7 @@ fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result
 }
 
 /// An empty piece at the end of a section so far, for its label.
-fn add_boundary(program: &mut Program, section: SectionId) -> elfmodel::code::Label {
+pub(super) fn add_boundary(program: &mut Program, section: SectionId) -> elfmodel::code::Label {
     let piece = program.add_piece(Piece::new(Kind::Data, section, 0, Placement::Aligned(1)));
     let mark = program.new_insn(piece, Flow::End, &[], &[]);
     program[piece].body.push(mark);

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use elfmodel::code::{Kind, PieceId, Program};
+
 /// The account of one split.
 #[derive(Clone, Debug)]
 pub struct Outcome {
@@ -45,7 +47,36 @@ pub struct LeftAlone {
     pub reason: Reason,
 }
 
-/// Why a function has no hardened copy.
+impl LeftAlone {
+    /// Every function that has a reason. `reasons` go by piece, and only those of owners count.
+    pub(crate) fn list(program: &Program, reasons: &[Option<Reason>]) -> Vec<Self> {
+        let mut names = vec![Vec::new(); program.pieces.len()];
+        for piece in program.piece_ids().filter(|&id| reasons[program.owner(id).index()].is_some())
+        {
+            names[program.owner(piece).index()].extend(program[piece].names());
+        }
+        let is_listed = |&id: &PieceId| {
+            matches!(program[id].kind, Kind::Function | Kind::Cold | Kind::Unnamed)
+                && program[id].parent.is_none()
+        };
+        let entry = |piece: PieceId| {
+            let reason = reasons[piece.index()].clone()?;
+            let others = names[piece.index()]
+                .iter()
+                .filter(|&&name| Some(name) != program[piece].names().next());
+            let aliases = others.map(|&name| program.object[name].name.to_string()).collect();
+            Some(LeftAlone {
+                name: program.name(piece),
+                aliases,
+                section: program.object[program[piece].section].name.to_string(),
+                reason,
+            })
+        };
+        program.piece_ids().filter(is_listed).filter_map(entry).collect()
+    }
+}
+
+/// Why a function is left alone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
@@ -110,7 +141,7 @@ impl fmt::Display for Reason {
             Self::Glued => f.write_str("must keep its distance from a neighbour: reached by address arithmetic, or by running into it"),
             Self::EnteredInside(place) => write!(f, "entered in the middle from {place}"),
             Self::Obstacle(what, place) => write!(f, "{what} at {place}"),
-            Self::BranchOutOfReach => f.write_str("a short branch of fixed length would not reach past the checks"),
+            Self::BranchOutOfReach => f.write_str("a short branch of fixed length would not reach past the new code"),
         }
     }
 }

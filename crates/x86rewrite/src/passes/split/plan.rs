@@ -11,7 +11,7 @@ use elfmodel::elf::constants::{STB_LOCAL, STB_WEAK, STT_FUNC};
 use elfmodel::tables::orc::Base;
 
 use super::jump_tables::JumpTables;
-use super::{Hardenings, LeftAlone, Reason, Request};
+use super::{Hardenings, Reason, Request};
 use crate::flags;
 use crate::passes::{after_preamble, fptr, is_noinstr};
 use crate::stack::{self, Change};
@@ -21,7 +21,7 @@ pub(super) struct Plan {
     pub pieces: Vec<PieceId>,
     pub jump_tables: JumpTables,
     /// By piece; only those of owners count.
-    reasons: Vec<Option<Reason>>,
+    pub reasons: Vec<Option<Reason>>,
     gates: Vec<bool>,
 }
 
@@ -39,7 +39,10 @@ impl Plan {
         let mut plan = Self {
             pieces: Vec::new(),
             jump_tables: JumpTables::find(program),
-            reasons: program.piece_ids().map(|piece| excluded(program, piece, request)).collect(),
+            reasons: program
+                .piece_ids()
+                .map(|piece| exclusion(program, piece, request.exclude))
+                .collect(),
             gates: vec![false; program.pieces.len()],
         };
         for &function in stuck {
@@ -74,31 +77,6 @@ impl Plan {
 
     pub fn has_gate(&self, function: PieceId) -> bool {
         self.gates[function.index()]
-    }
-
-    pub fn left_alone(&self, program: &Program) -> Vec<LeftAlone> {
-        let mut names = vec![Vec::new(); program.pieces.len()];
-        for piece in program.piece_ids().filter(|&piece| !self.is_split(program.owner(piece))) {
-            names[program.owner(piece).index()].extend(program[piece].names());
-        }
-        let is_listed = |&id: &PieceId| {
-            matches!(program[id].kind, Kind::Function | Kind::Cold | Kind::Unnamed)
-                && program[id].parent.is_none()
-        };
-        let entry = |piece: PieceId| {
-            let reason = self.reasons[piece.index()].clone()?;
-            let others = names[piece.index()]
-                .iter()
-                .filter(|&&name| Some(name) != program[piece].names().next());
-            let aliases = others.map(|&name| program.object[name].name.to_string()).collect();
-            Some(LeftAlone {
-                name: program.name(piece),
-                aliases,
-                section: program.object[program[piece].section].name.to_string(),
-                reason,
-            })
-        };
-        program.piece_ids().filter(is_listed).filter_map(entry).collect()
     }
 
     fn is_split(&self, owner: PieceId) -> bool {
@@ -278,7 +256,11 @@ impl Plan {
 }
 
 /// Why a piece is no candidate, whatever its instructions are.
-fn excluded(program: &Program, piece: PieceId, request: &Request) -> Option<Reason> {
+pub(in crate::passes) fn exclusion(
+    program: &Program,
+    piece: PieceId,
+    exclude: &dyn Fn(&[&str]) -> Option<Reason>,
+) -> Option<Reason> {
     let piece = &program[piece];
     let section = &*program.object[piece.section].name;
     match section {
@@ -287,8 +269,6 @@ fn excluded(program: &Program, piece: PieceId, request: &Request) -> Option<Reas
         _ if is_noinstr(section) => Some(Reason::NoInstrumentation),
         ".static_call.text" => Some(Reason::Trampoline),
         _ if piece.kind != Kind::Function => Some(Reason::Unnamed),
-        _ => (request.exclude)(
-            &piece.names().map(|name| &*program.object[name].name).collect::<Vec<_>>(),
-        ),
+        _ => exclude(&piece.names().map(|name| &*program.object[name].name).collect::<Vec<_>>()),
     }
 }

@@ -1,0 +1,30 @@
+//! Makes a module run at any address, and move while it runs.
+
+use elfmodel::Result;
+use elfmodel::container::strip_signature;
+use x86rewrite::passes::pic::{self as pass, Request, Rerandomization};
+
+use crate::{Report, Rewritten, SplitOptions};
+
+/// The choices for [`pic`]. The default gives a module that is placed once, when it loads.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PicOptions {
+    /// Whether and how the code moves while it runs.
+    pub rerandomize: Option<Rerandomization>,
+    /// Keep functions with one of these names in the fixed part. `*` and `?` are wildcards.
+    pub skip: Vec<String>,
+}
+
+/// Converts an uncompressed module, which may be split, to position-independent form.
+pub fn pic(bytes: &[u8], options: &PicOptions) -> Result<Rewritten> {
+    let unsigned = strip_signature(bytes);
+    let choice = SplitOptions { skip: options.skip.clone(), ..Default::default() };
+    let request =
+        Request { rerandomize: options.rerandomize, exclude: &|names| choice.exclusion(names) };
+    let (object, outcome) = pass::convert(unsigned.unwrap_or(bytes), &request)?;
+    let mut report =
+        Report::new(&object, unsigned.is_some()).with_pic(outcome, options.rerandomize);
+    report.unmatched = choice.unmatched(&object);
+    Ok(Rewritten { bytes: object.write()?, report })
+}

@@ -1,0 +1,153 @@
+//! What each function does with the stack above its own frame: its return address and arguments.
+
+use elfmodel::code::{Flow, Insn, Kind, Label, PieceId, Program, Target, Traits};
+use elfmodel::tables::orc::Base;
+use iced_x86::{Mnemonic, Register};
+
+use crate::asm::RBP;
+use crate::lift::decode_one;
+
+/// The bytes of stack arguments that a wrapper can pass on. `kmod/enter.S` has the same number.
+const PASSED_BYTES: i64 = 64;
+
+/// What a function needs of its caller's stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Arguments {
+    #[default]
+    InRegisters,
+    /// At most what a wrapper passes on, as far as this module shows.
+    OnStack,
+    /// As many as its caller likes, which for a tail call are no more than that one got.
+    Variadic,
+    TooMany,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Frame {
+    arguments: Arguments,
+    obstacle_to_encryption: Option<(&'static str, Label)>,
+}
+
+/// By the piece of a function.
+pub(super) struct Frames(Vec<Frame>);
+
+/// Whether an instruction leaves its function for good, with the return address still to be used.
+pub(super) fn is_exit(program: &Program, insn: &Insn) -> bool {
+    match insn.flow {
+        Flow::Return | Flow::IndirectJump => true,
+        Flow::Jump => program.branch_target(insn).is_some_and(|target| {
+            matches!(target, Target::Symbol { .. }) || program.entered_function(target).is_some()
+        }),
+        _ => false,
+    }
+}
+
+impl Frames {
+    /// Only a module that moves while it runs needs them.
+    pub fn new(program: &Program, is_needed: bool) -> Self {
+        let mut frames = Self(vec![Frame::default(); program.pieces.len()]);
+        let mut tail_calls = Vec::new();
+        for id in program.piece_ids().filter(|_| is_needed) {
+            let (piece, owner) = (&program[id], program.owner(id));
+            let frame = &mut frames.0[owner.index()];
+            // Assembly may reach its arguments through a copy of the stack pointer.
+            if piece.kind == Kind::Function && !piece.is_traced() {
+                frame.needs(Arguments::OnStack);
+            }
+            for insn in piece.original_body() {
+                frame.note_access(program, insn);
+                if !is_exit(program, insn) {
+                    continue;
+                }
+                frame.note_exit(program, insn, piece.kind);
+                match program
+                    .branch_target(insn)
+                    .and_then(|target| program.entered_function(target))
+                {
+                    Some(callee) => tail_calls.push((callee, owner)),
+                    None if insn.flow != Flow::Return => frame.needs(Arguments::OnStack),
+                    None => {}
+                }
+            }
+        }
+        frames.pass_to_tail_callers(tail_calls);
+        frames
+    }
+
+    fn pass_to_tail_callers(&mut self, mut tail_calls: Vec<(PieceId, PieceId)>) {
+        tail_calls.sort_unstable();
+        let mut pending: Vec<_> = tail_calls.iter().map(|&(callee, _)| callee).collect();
+        pending.dedup();
+        while let Some(callee) = pending.pop() {
+            let first = tail_calls.partition_point(|call| call.0 < callee);
+            for &(_, caller) in tail_calls[first..].iter().take_while(|call| call.0 == callee) {
+                let needed = match self.arguments(callee) {
+                    Arguments::Variadic => Arguments::OnStack,
+                    other => other,
+                };
+                if self.arguments(caller) < needed {
+                    self.0[caller.index()].arguments = needed;
+                    pending.push(caller);
+                }
+            }
+        }
+    }
+
+    pub fn arguments(&self, function: PieceId) -> Arguments {
+        self.0[function.index()].arguments
+    }
+
+    /// What keeps a function from encrypting its return address, and where.
+    pub fn obstacle_to_encryption(&self, function: PieceId) -> Option<(&'static str, Label)> {
+        self.0[function.index()].obstacle_to_encryption
+    }
+}
+
+impl Frame {
+    fn needs(&mut self, arguments: Arguments) {
+        self.arguments = self.arguments.max(arguments);
+    }
+
+    fn stays_clear(&mut self, what: &'static str, insn: &Insn) {
+        self.obstacle_to_encryption.get_or_insert((what, insn.label));
+    }
+
+    fn note_access(&mut self, program: &Program, insn: &Insn) {
+        // The register that the caller's stack pointer is found from, and how far above it that is.
+        let (register, distance) = match program.orc.base(insn.unwind) {
+            Base::Stack(distance) if insn.is(Traits::ON_STACK) => (Register::RSP, distance.into()),
+            Base::Register(RBP) => (Register::RBP, 16),
+            Base::Undefined if insn.is(Traits::ON_STACK) => return self.needs(Arguments::OnStack),
+            _ => return,
+        };
+        let decoded = decode_one(program.bytes(insn));
+        let start = decoded.memory_displacement64() as i64 - distance;
+        let end = start + decoded.memory_size().size().max(1) as i64;
+        if decoded.memory_base() != register || end <= -8 || insn.is(Traits::SETS_STACK) {
+            return;
+        }
+        let is_open =
+            decoded.mnemonic() == Mnemonic::Lea || decoded.memory_index() != Register::None;
+        if start < 0 {
+            self.stays_clear("a use of the return address", insn);
+        }
+        if is_open && start >= 0 {
+            self.stays_clear("the address of the arguments, taken", insn);
+            self.needs(Arguments::Variadic);
+        } else if end > 0 {
+            self.needs(if end > PASSED_BYTES { Arguments::TooMany } else { Arguments::OnStack });
+        }
+    }
+
+    fn note_exit(&mut self, program: &Program, insn: &Insn, kind: Kind) {
+        let is_jump_label =
+            insn.is(Traits::CONDITIONAL) && matches!(program.bytes(insn)[0], 0xe9 | 0xeb);
+        if insn.is(Traits::FIXED) || kind == Kind::Fragment || is_jump_label {
+            self.stays_clear("an exit that the kernel may replace", insn);
+        } else if program.orc.base(insn.unwind) != Base::Stack(8) {
+            self.stays_clear("an exit with an unknown stack", insn);
+        } else if insn.flow == Flow::IndirectJump && insn.register.is_none() {
+            self.stays_clear("a jump through memory", insn);
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! Decides which functions move, and which of those need a wrapper.
+//!
+//! It keeps one rule true: control passes between the parts only at the entry of a function.
+
+use std::collections::HashSet;
+
+use elfmodel::code::{
+    Flow, Insn, Kind, Label, Mark, Operand, PieceId, Placement, Program, Role, Traits,
+};
+use elfmodel::elf::constants::{STB_LOCAL, STT_FUNC};
+use elfmodel::tables::formats::{EXCEPTIONS, KPROBE_BLACKLIST};
+use elfmodel::tables::orc::Base;
+
+use super::addresses::{Conversion, Converter};
+use super::frames::{Arguments, Frames};
+use super::{Outcome, Request, is_replacement, moved_code, split_input};
+use crate::flags;
+use crate::passes::after_preamble;
+use crate::passes::split::{LeftAlone, Reason, exclusion};
+
+pub(super) struct Plan {
+    pub frames: Frames,
+    /// For each piece, how to rid its instructions of their addresses.
+    pub conversions: Vec<Vec<Conversion>>,
+    owners: Vec<PieceId>,
+    /// By piece; only those of owners count.
+    reasons: Vec<Option<Reason>>,
+    is_entered: Vec<bool>,
+}
+
+impl Plan {
+    pub fn new(program: &Program, request: &Request, stuck: &HashSet<PieceId>) -> Self {
+        let mut plan = Self {
+            frames: Frames::new(program, request.rerandomize.is_some()),
+            conversions: vec![Vec::new(); program.pieces.len()],
+            owners: program.piece_ids().map(|piece| program.owner(piece)).collect(),
+            reasons: program
+                .piece_ids()
+                .map(|id| exclusion(program, id, request.exclude))
+                .collect(),
+            is_entered: vec![false; program.pieces.len()],
+        };
+        for &function in stuck {
+            plan.keep(function, || Reason::BranchOutOfReach);
+        }
+        plan.note_tables(program);
+        plan.note_pointers(program);
+        let mut branches = Vec::new();
+        let mut converter = Converter::new(program);
+        for piece in program.piece_ids() {
+            for (insn, operand) in program.operands_in(piece) {
+                plan.note_operand(program, piece, insn, operand, &mut branches);
+            }
+            if !plan.moves(piece) {
+                continue;
+            }
+            match obstacle(program, piece).map_or_else(|| converter.plan(program, piece), Err) {
+                Ok(conversions) => plan.conversions[piece.index()] = conversions,
+                Err((index, what)) => {
+                    plan.keep_for(program, program[piece].body[index].label, what)
+                }
+            }
+        }
+        plan.find_entered(program, branches, request.rerandomize.is_some());
+        plan
+    }
+
+    /// Pieces that were added later do not.
+    pub fn moves(&self, piece: PieceId) -> bool {
+        self.owners.get(piece.index()).is_some_and(|owner| self.reasons[owner.index()].is_none())
+    }
+
+    pub fn moving_pieces(&self) -> impl Iterator<Item = PieceId> {
+        (0..self.owners.len() as u32).map(PieceId).filter(|&piece| self.moves(piece))
+    }
+
+    pub fn needs_wrapper(&self, function: PieceId) -> bool {
+        self.moves(function) && self.is_entered[function.index()]
+    }
+
+    pub fn outcome(&self, program: &Program, request: &Request) -> Outcome {
+        let mut outcome =
+            Outcome { left_alone: LeftAlone::list(program, &self.reasons), ..Default::default() };
+        let encrypts = request.rerandomize.is_some_and(|how| how.encrypt);
+        for (id, piece) in program.piece_ids().zip(&program.pieces) {
+            let reason = &self.reasons[self.owners[id.index()].index()];
+            if matches!(reason, Some(Reason::Init | Reason::Exit))
+                || piece.kind == Kind::Padding
+                || is_replacement(program, id)
+            {
+                continue;
+            }
+            let size = piece.size() as usize;
+            outcome.code_bytes += size;
+            outcome.moved_bytes += if reason.is_none() { size } else { 0 };
+            if reason.is_none() && piece.kind == Kind::Function {
+                outcome.moved += 1;
+                let clear = self.frames.obstacle_to_encryption(id).filter(|_| encrypts);
+                outcome.unencrypted.extend(clear.map(|(what, place)| LeftAlone {
+                    name: program.name(id),
+                    aliases: Vec::new(),
+                    section: program.object[piece.section].name.to_string(),
+                    reason: Reason::Obstacle(what, program.describe(place)),
+                }));
+            }
+        }
+        outcome
+    }
+
+    /// The first reason for a function is the one that is reported.
+    fn keep(&mut self, piece: PieceId, reason: impl FnOnce() -> Reason) {
+        self.reasons[self.owners[piece.index()].index()].get_or_insert_with(reason);
+    }
+
+    fn keep_for(&mut self, program: &Program, place: Label, what: &'static str) {
+        self.keep(program.piece_of(place), || Reason::Obstacle(what, program.describe(place)));
+    }
+
+    fn note_tables(&mut self, program: &Program) {
+        for table in &program.tables {
+            let what = match table.format {
+                format if *format == EXCEPTIONS => {
+                    "an exception fixup, which the kernel finds by address,"
+                }
+                format if *format == KPROBE_BLACKLIST => "a ban on breakpoints",
+                _ => continue,
+            };
+            for entry in
+                table.entries.iter().filter(|entry| !split_input::is_stack_probe(program, entry))
+            {
+                self.keep_for(program, Label(entry.site.0), what);
+            }
+        }
+    }
+
+    fn note_pointers(&mut self, program: &Program) {
+        for pointer in &program.pointers {
+            let section = &program.object[pointer.section];
+            match (program.entered_function(pointer.target), pointer.target.label()) {
+                _ if section.name.starts_with(".discard.") => {}
+                (Some(function), _) => self.is_entered[function.index()] = true,
+                (None, Some(label)) => self.keep(program.piece_of(label), || {
+                    Reason::EnteredInside(format!(
+                        "a pointer at {}+{:#x}",
+                        section.name, pointer.offset
+                    ))
+                }),
+                (None, None) => {}
+            }
+        }
+        // BPF finds its kernel functions by name.
+        if program.object.find_section(".BTF_ids").is_some() {
+            for (piece, is_entered) in program.pieces.iter().zip(&mut self.is_entered) {
+                *is_entered |= piece.names().any(|name| program.object[name].binding != STB_LOCAL);
+            }
+        }
+    }
+
+    fn note_operand(
+        &mut self,
+        program: &Program,
+        piece: PieceId,
+        insn: &Insn,
+        operand: &Operand,
+        branches: &mut Vec<(PieceId, PieceId)>,
+    ) {
+        let Some(label) = operand.target.label() else { return };
+        let (from, to) = (program.owner(piece), program.owner(program.piece_of(label)));
+        let entered = program.entered_function(operand.target);
+        match (operand.role, entered) {
+            (Role::Memory, _) => self.keep(to, || {
+                Reason::Obstacle("an access to its code as data", program.describe(insn.label))
+            }),
+            (Role::Address, Some(function)) => self.is_entered[function.index()] = true,
+            (Role::Branch, Some(function)) => branches.push((from, function)),
+            (Role::Address, None) if from == to => {
+                if !only_names_place(program, piece, insn, label) {
+                    self.keep_for(program, insn.label, "a jump that may go to the address taken");
+                }
+            }
+            _ if from == to && insn.flow != Flow::Call => {}
+            // The kernel copies a replacement over a call, and a fault in one resumes at its fixup.
+            (Role::Detour, _) if from == to => {}
+            _ => {
+                self.keep(to, || Reason::EnteredInside(program.describe(insn.label)));
+                if operand.role.is_edge() {
+                    self.keep_for(program, insn.label, "a branch into the middle of a function");
+                }
+            }
+        }
+    }
+
+    /// Fixed code enters through wrappers. A function that cannot have one stays, and is fixed code.
+    fn find_entered(
+        &mut self,
+        program: &Program,
+        mut branches: Vec<(PieceId, PieceId)>,
+        counts_entries: bool,
+    ) {
+        let has_private_pointers = counts_entries && has_private_pointers(program);
+        let enter = |plan: &mut Self, function: PieceId, is_direct: bool| {
+            plan.is_entered[function.index()] = true;
+            let obstacle = (counts_entries && plan.moves(function))
+                .then(|| {
+                    obstacle_to_wrapper(
+                        program,
+                        &plan.frames,
+                        function,
+                        is_direct || has_private_pointers,
+                    )
+                })
+                .flatten();
+            obstacle.map(|what| plan.keep_for(program, program[function].entry(), what)).is_some()
+        };
+        for function in program.piece_ids() {
+            if self.is_entered[function.index()] {
+                enter(self, function, false);
+            }
+        }
+        branches.sort_unstable();
+        let mut pending: Vec<_> =
+            branches.iter().map(|&(from, _)| from).filter(|&from| !self.moves(from)).collect();
+        pending.dedup();
+        while let Some(source) = pending.pop() {
+            let first = branches.partition_point(|&(from, _)| from < source);
+            for &(_, to) in branches[first..].iter().take_while(|&&(from, _)| from == source) {
+                if enter(self, to, true) {
+                    pending.push(to);
+                }
+            }
+        }
+    }
+}
+
+/// Why a piece cannot move, and at which instruction.
+fn obstacle(program: &Program, id: PieceId) -> Option<(usize, &'static str)> {
+    let piece = &program[id];
+    let next = program.pieces.get(id.index() + 1);
+    if piece.placement == Placement::Glued
+        || next.is_some_and(|next| next.placement == Placement::Glued)
+    {
+        return Some((0, "code that must keep its distance from a neighbour"));
+    }
+    if piece.kind == Kind::Function {
+        let start = after_preamble(piece);
+        if piece.body[..start].iter().any(|insn| insn.is(Traits::FIXED)) {
+            return Some((0, "an entry that the kernel may replace"));
+        }
+        if !matches!(program.orc.base(piece.body[start].unwind), Base::Stack(8) | Base::Undefined) {
+            return Some((start, "an entry with more than a return address on the stack"));
+        }
+    }
+    let has_second_name = piece.symbols.iter().any(|&(symbol, mark)| {
+        let symbol = &program.object[symbol];
+        matches!(mark, Mark::Inner(..)) && (symbol.kind == STT_FUNC || symbol.binding != STB_LOCAL)
+    });
+    if has_second_name {
+        return Some((0, "a further name inside the function"));
+    }
+    piece
+        .body
+        .iter()
+        .enumerate()
+        .find_map(|(index, insn)| Some((index, moved_code::obstacle(program, insn)?)))
+}
+
+/// Whether an address that a function takes inside itself only tells a log or a lock where it is.
+fn only_names_place(program: &Program, piece: PieceId, taker: &Insn, label: Label) -> bool {
+    let jumps =
+        |piece: PieceId| program[piece].body.iter().any(|insn| insn.flow == Flow::IndirectJump);
+    let is_next =
+        program.locate(label) == (piece, program.locate(taker.label).1.map(|index| index + 1));
+    is_next
+        || flags::is_traced(program, piece)
+            && !taker.is(Traits::PUSHES)
+            && !jumps(piece)
+            && !jumps(program.owner(piece))
+}
+
+/// Whether the module may call through a pointer with `%r10`, `%r11` or the flags in use.
+fn has_private_pointers(program: &Program) -> bool {
+    program.piece_ids().any(|piece| {
+        let body = &program[piece].body;
+        let is_call = |&index: &usize| {
+            body[index].flow == Flow::IndirectCall && !body[index].is(Traits::FIXED)
+        };
+        let mut calls = (0..body.len()).filter(is_call).peekable();
+        let names_spares =
+            || body.iter().any(|insn| insn.is(Traits::NAMES_R10 | Traits::NAMES_R11));
+        calls.peek().is_some() && !flags::is_traced(program, piece) && names_spares()
+            || calls.any(|index| flags::are_read_after_call(program, piece, index))
+    })
+}
+
+/// A wrapper that counts entries changes `%r10`, `%r11` and the flags, as a C function may.
+fn obstacle_to_wrapper(
+    program: &Program,
+    frames: &Frames,
+    function: PieceId,
+    has_private_caller: bool,
+) -> Option<&'static str> {
+    if frames.arguments(function) > Arguments::OnStack {
+        return Some("more stack arguments than a wrapper passes on");
+    }
+    let is_private = || has_private_caller || flags::are_read_from(program, function, 0);
+    (!program[function].is_traced() && is_private())
+        .then_some("an entry from outside, perhaps by a calling convention of its own,")
+}

@@ -1,0 +1,48 @@
+//! Takes from the kernel's tables what it must not apply to moved code.
+//!
+//! The kernel patches code where it was loaded. That is right for moved code too, as long as the
+//! new bytes do not lead out of it.
+
+use elfmodel::code::{Insn, Label, PieceId, Program, Traits};
+use elfmodel::tables::Entry;
+use elfmodel::tables::formats::ALTERNATIVES;
+
+use super::plan::Plan;
+use super::wrappers::Wrappers;
+use crate::calls;
+
+const KEPT: [&str; 4] = ["__jump_table", "__bug_table", ".smp_locks", ".altinstructions"];
+
+pub(super) fn keep_true(program: &mut Program, plan: &Plan, wrappers: &Wrappers) {
+    let mut tables = std::mem::take(&mut program.tables);
+    for table in &mut tables {
+        let (is_kept, is_alternative) =
+            (KEPT.contains(&table.format.name), *table.format == ALTERNATIVES);
+        table.entries.retain_mut(|entry| {
+            if !plan.moves(program.piece_of(Label(entry.site.0))) {
+                return true;
+            }
+            if let Some(replacement) =
+                is_alternative.then(|| direct_paravirtual_call(program, entry)).flatten()
+            {
+                program[replacement].parent = None;
+                return false;
+            }
+            wrappers.anchor(entry.site).map(|anchor| entry.site = anchor).is_some() || is_kept
+        });
+    }
+    program.tables = tables;
+}
+
+/// Whether it is `call *pv_ops+N(%rip)` at a place where the kernel would patch it.
+pub(super) fn is_paravirtual(program: &Program, insn: &Insn) -> bool {
+    insn.is(Traits::FIXED) && insn.len == 6 && calls::is_paravirtual(program, insn)
+}
+
+/// The replacement, if the alternative would make a paravirtual call a direct one.
+fn direct_paravirtual_call(program: &Program, entry: &Entry) -> Option<PieceId> {
+    let replacement = program.piece_of(entry.links[0]?.label()?);
+    let has_address = program.operands_in(replacement).next().is_some();
+    (has_address && is_paravirtual(program, program.insn(Label(entry.site.0))))
+        .then_some(replacement)
+}

@@ -1,6 +1,6 @@
 //! `elfsplit graph`
 
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -50,12 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Unit::Lines => Size::Lines,
     };
     let analysis = analyze(&bytes, &options).with_context(|| args.input.display().to_string())?;
-    files::write_whole(&args.output, |file| {
-        let mut out = BufWriter::new(file);
-        serde_json::to_writer_pretty(&mut out, &analysis.profile)?;
-        writeln!(out)?;
-        out.flush()
-    })?;
+    files::write_profile(&args.output, &analysis.profile)?;
     warn(&analysis);
     // The summary must not run into a profile that goes to standard output.
     if existing.is_some() && args.output.starts_with("/dev") {

@@ -3,15 +3,14 @@
 mod device;
 mod fit;
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use profile::Profile;
 
-use super::files::write_whole;
+use super::files;
 use device::Device;
 use fit::{Fit, Sample};
 
@@ -41,8 +40,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     if let Some((path, mut profile)) = args.into.zip(profile) {
         profile.cost = Some(fit.cost);
-        let text = serde_json::to_string_pretty(&profile)?;
-        write_whole(&path, |file| writeln!(file, "{text}"))?;
+        files::write_profile(&path, &profile)?;
     }
     let text = if args.json { serde_json::to_string(&fit.cost)? } else { table(&fit, &samples) };
     writeln!(io::stdout(), "{text}")?;
@@ -51,9 +49,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn read_profile(path: &Path) -> Result<Profile> {
     let read = || -> Result<Profile> {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(profile::MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
-        Ok(Profile::from_bytes(&bytes)?)
+        Ok(Profile::from_bytes(&files::read_at_most(path, profile::MAX_FILE_SIZE)?)?)
     };
     read().with_context(|| path.display().to_string())
 }

@@ -22,13 +22,16 @@ const MAX_SHARE_OF_HIGHS: f64 = 0.1;
 const MAX_GROWTH: f64 = 20.0;
 const MAX_MEGABYTES: u64 = 1000;
 
+/// Without the edges that indirect calls might take, since [`with_counts`] takes every edge.
 fn amdgpu() -> Result<Profile> {
     let cache = Cache::open()?.on_notice(|notice| eprintln!("{notice}"));
     let kernel = Kernel::open(&cache, &KernelSpec::Stock(Series::ALL[1]))?;
     let file = guest::module_files(&kernel.uncompressed_modules()?)?
         .into_iter()
         .find(|file| guest::module_name(file).is_some_and(|name| name == "amdgpu"));
-    Ok(elfsplit::graph::graph(&fs::read(file.context("no amdgpu")?)?, &Default::default())?)
+    let mut options = elfsplit::graph::GraphOptions::default();
+    options.no_indirect = true;
+    Ok(elfsplit::graph::graph(&fs::read(file.context("no amdgpu")?)?, &options)?)
 }
 
 /// Copies of a graph that make one. Each call has a twin in every copy, but one in ten ends in the
@@ -116,7 +119,8 @@ fn run(profile: &Profile, arguments: &str) -> Result<Option<(f64, u64)>> {
     }
     let report = String::from_utf8(output.stderr)?;
     ensure!(output.status.success(), "{report}");
-    let (seconds, kibibytes) = report.trim().split_once(' ').context("no report from time")?;
+    let figures = report.lines().last().and_then(|line| line.split_once(' '));
+    let (seconds, kibibytes) = figures.context("no report from time")?;
     Ok(Some((seconds.parse()?, kibibytes.parse::<u64>()? * 1024 / 1_000_000)))
 }
 

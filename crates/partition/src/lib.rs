@@ -45,6 +45,9 @@ pub enum Error {
     /// No partition is within the budget. This is the least budget that one is within.
     #[error("no partition is within the budget; the least that the pins allow is {0}")]
     BudgetTooSmall(Budget),
+    /// The time limit passed before a partition was proved the best.
+    #[error("the time limit passed before a partition was proved the best within the budget")]
+    OutOfTime,
     /// HiGHS failed, or its answer did not stand the check in integers.
     #[error("HiGHS gave no exact answer: {0}")]
     Solver(String),

@@ -1,16 +1,18 @@
 //! The `partition` command.
 
 mod files;
+mod patience;
 mod tables;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use partition::{Budget, Lambda, Nanoseconds, Problem, printable};
+use partition::{Budget, Lambda, Nanoseconds, Partition, Problem, printable};
 use profile::import::{self, Import};
 use profile::{Profile, Side};
 
@@ -58,6 +60,9 @@ struct Solve {
     /// How to solve it [default: mincut, but ilp for a budget]
     #[arg(long)]
     solver: Option<Solver>,
+    /// Give up on a budget after about this long
+    #[arg(long, value_name = "SECONDS", conflicts_with = "lambda", allow_negative_numbers = true, value_parser = parse_seconds)]
+    time_limit: Option<Duration>,
     /// Also write the problem as a 0-1 program, in the CPLEX LP format
     #[arg(long, value_name = "FILE")]
     lp: Option<PathBuf>,
@@ -124,6 +129,13 @@ fn parse_pin(text: &str) -> Result<(String, Side), &'static str> {
     }
 }
 
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|&seconds| seconds > 0.0);
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected a number of seconds above 0")
+}
+
 impl Common {
     fn load(&self) -> Result<Profile> {
         let mut profile = files::read(&self.profiles[0], Profile::from_bytes)?;
@@ -163,7 +175,30 @@ fn problem(profile: &Profile) -> Result<Problem<'_>> {
     })
 }
 
-fn solve(Solve { goal, solver, lp, dot, common }: Solve) -> Result<String> {
+/// A hard budget can take hours, so a long wait is explained, and a time limit ends it.
+fn solve_within<'a>(
+    problem: &Problem<'a>,
+    budget: Budget,
+    time_limit: Option<Duration>,
+) -> Result<Partition<'a>> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    const ADVICE: &str = "`partition frontier` quickly gives the points on either side of it";
+    let notify = || {
+        if time_limit.is_none() {
+            eprintln!(
+                "partition: still solving; this budget is hard, and may take very long. --time-limit ends the wait, and {ADVICE}"
+            );
+        }
+    };
+    let deadline = time_limit.and_then(|limit| Instant::now().checked_add(limit));
+    let solve = || problem.solve_within_until(budget, deadline);
+    patience::notify_after(PATIENCE, notify, solve).map_err(|error| match error {
+        partition::Error::OutOfTime => anyhow!("{error}; {ADVICE}"),
+        _ => error.into(),
+    })
+}
+
+fn solve(Solve { goal, solver, time_limit, lp, dot, common }: Solve) -> Result<String> {
     let budget =
         goal.max_kernel_size.map(Budget::KernelSize).or(goal.max_cost_ns.map(Budget::CutCost));
     if budget.is_some() && solver == Some(Solver::Mincut) {
@@ -183,7 +218,7 @@ fn solve(Solve { goal, solver, lp, dot, common }: Solve) -> Result<String> {
         })?;
     }
     let partition = match (budget, solver) {
-        (Some(budget), _) => problem.solve_within(budget)?,
+        (Some(budget), _) => solve_within(&problem, budget, time_limit)?,
         (None, Some(Solver::Ilp)) => problem.solve_ilp(lambda())?,
         (None, _) => problem.solve(lambda()),
     };

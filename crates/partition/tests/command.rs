@@ -128,6 +128,20 @@ fn a_budget_holds_to_the_last_digit() {
     }
 }
 
+#[test]
+fn a_time_limit_ends_a_budget_with_advice() {
+    let solve = "solve a.json --max-kernel-size 99 --json";
+    let error = run(&format!("{solve} --time-limit 1e-9"), "", 1);
+    assert!(error.contains("time limit passed") && error.contains("frontier"), "{error}");
+    for ample in ["600", "1e19"] {
+        assert_eq!(json_of(&format!("{solve} --time-limit {ample}"), ""), json_of(solve, ""));
+    }
+    for wrong in ["0", "-1", "nan", "inf", "soon"] {
+        assert!(run(&format!("{solve} --time-limit {wrong}"), "", 2).contains("above 0"));
+    }
+    run("solve a.json --lambda 1 --time-limit 5", "", 2);
+}
+
 /// `PROFILE` with `name` pinned for a reason.
 fn with_reason(name: &str, side: &str) -> String {
     let name = format!("\"name\": \"{name}\",");

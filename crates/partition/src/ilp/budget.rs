@@ -3,6 +3,8 @@
 //! The best partition within a budget need not be on the frontier, but it is near. The frontier's
 //! last point within the budget bounds how near, and that settles many functions before HiGHS starts.
 
+use std::time::Instant;
+
 use ethnum::I256;
 use profile::Side;
 
@@ -44,6 +46,15 @@ impl<'a> Problem<'a> {
     /// The best partition within a budget, which holds exactly. Among equals, the one that uses the
     /// least of the budget, and then the one with the fewest functions in the kernel.
     pub fn solve_within(&self, budget: Budget) -> Result<Partition<'a>, Error> {
+        self.solve_within_until(budget, None)
+    }
+
+    /// The same as [`Self::solve_within`], but gives up soon after a deadline.
+    pub fn solve_within_until(
+        &self,
+        budget: Budget,
+        deadline: Option<Instant>,
+    ) -> Result<Partition<'a>, Error> {
         let steps = self.steps();
         let Anchor { in_kernel: anchor, next } = self.anchor(&steps, budget)?;
         let Some(next) = next else {
@@ -76,7 +87,8 @@ impl<'a> Problem<'a> {
 
             let sum = |weights: [I256; 2]| Sum::weighted(&open, weights[0], weights[1]);
             let start: Vec<_> = open.functions().map(|function| best[function]).collect();
-            let mut program = Program::new(&open, &start);
+            let mut program = Program::new(&open, &start).until(deadline);
+            program.check_deadline()?;
             program.limit(sum(limited), sum(limited).value(&program.values(), 0) + spare);
             if narrowing.is_none() {
                 for objective in [sum(minimized), sum(limited), Sum::headcount(&open)] {

@@ -1,6 +1,7 @@
 //! A 0-1 program with weights of any length, which HiGHS gets one digit at a time.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use ethnum::I256;
 use good_lp::solvers::SolutionStatus;
@@ -28,13 +29,14 @@ pub(super) struct Program<'a> {
     rows: Vec<Expression>,
     /// The latest solution.
     solution: HashMap<Variable, f64>,
+    deadline: Option<Instant>,
 }
 
 impl<'a> Program<'a> {
     /// The paper's constraints: an edge is cut if its ends differ. `start` is a first solution.
     pub fn new(region: &'a Region, start: &[bool]) -> Self {
         let (variables, columns, rows, solution) = Default::default();
-        let mut program = Self { region, variables, columns, rows, solution };
+        let mut program = Self { region, variables, columns, rows, solution, deadline: None };
         for &in_kernel in start {
             program.add_variable(1.0, in_kernel.into());
         }
@@ -45,6 +47,21 @@ impl<'a> Program<'a> {
             program.rows.extend([a - b - is_cut, b - a - is_cut]);
         }
         program
+    }
+
+    /// Makes it stop at a deadline, if there is one.
+    pub fn until(self, deadline: Option<Instant>) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// Fails once the deadline has passed.
+    pub fn check_deadline(&self) -> Result<(), Error> {
+        if self.seconds_left() > 0.0 { Ok(()) } else { Err(Error::OutOfTime) }
+    }
+
+    fn seconds_left(&self) -> f64 {
+        let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
+        self.deadline.map_or(f64::INFINITY, |deadline| left(deadline).as_secs_f64())
     }
 
     /// For each member, whether the latest solution has it in the kernel.
@@ -136,6 +153,8 @@ impl<'a> Program<'a> {
             let second = self.attempt(objective, |model| {
                 model.set_option("presolve", "off").with_initial_solution(start)
             });
+            // An answer that the second run had no time to beat is not proved.
+            self.check_deadline()?;
             first.or(second)?;
         }
         Ok(self.evaluate(objective))
@@ -147,9 +166,11 @@ impl<'a> Program<'a> {
         objective: &Expression,
         adjust: impl FnOnce(HighsProblem) -> HighsProblem,
     ) -> Result<(), Error> {
+        self.check_deadline()?;
         let model = (self.variables.clone().minimise(objective).using(highs))
             .set_option("output_flag", false)
             .set_option("threads", 1)
+            .set_option("time_limit", self.seconds_left())
             .set_option("mip_rel_gap", 0.0)
             .set_option("mip_abs_gap", 0.0)
             .set_option("mip_heuristic_run_feasibility_jump", false)

@@ -29,6 +29,9 @@ unsigned long elfsplit_page_tables;
 static struct vm_struct *area;
 /* Tables that nothing leads to any more, and that a CPU may still have cached. */
 static LIST_HEAD(dead_tables);
+/* Empty tables for the next move, which saves clearing them. */
+static LIST_HEAD(spare_tables);
+static unsigned long spare_count;
 /* A page for writing to what is read-only. Its tables stay. */
 static unsigned long window;
 
@@ -59,6 +62,17 @@ static unsigned long *users_of(u64 *entry)
 	return &virt_to_page(entry)->private;
 }
 
+static struct page *empty_table(void)
+{
+	struct page *page = list_first_entry_or_null(&spare_tables, struct page, lru);
+
+	if (!page)
+		return alloc_page(GFP_KERNEL | __GFP_ZERO | __GFP_NOWARN);
+	list_del(&page->lru);
+	spare_count--;
+	return page;
+}
+
 /* Returns the entry for the page, or NULL if a table on the way is missing and cannot be made. */
 static u64 *walk(unsigned long address, struct trail *trail, bool creates)
 {
@@ -74,7 +88,7 @@ static u64 *walk(unsigned long address, struct trail *trail, bool creates)
 		if (shift == PAGE_SHIFT)
 			return entry;
 		if (!*entry) {
-			page = creates ? alloc_page(GFP_KERNEL | __GFP_ZERO | __GFP_NOWARN) : NULL;
+			page = creates ? empty_table() : NULL;
 			if (!page)
 				return NULL;
 			elfsplit_page_tables++;
@@ -184,10 +198,13 @@ void elfsplit_flush(void)
 
 	on_each_cpu(flush_this_cpu, NULL, true);
 	list_for_each_entry_safe(page, next, &dead_tables, lru) {
-		list_del(&page->lru);
-		__free_page(page);
+		list_move(&page->lru, &spare_tables);
+		spare_count++;
 		elfsplit_page_tables--;
 	}
+	/* A move needs no more than there are in use. */
+	while (spare_count > elfsplit_page_tables)
+		__free_page(empty_table());
 }
 
 static void set_window(u64 *entry, u64 value)

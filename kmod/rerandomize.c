@@ -100,7 +100,7 @@ static int run(void *unused)
 
 	set_freezable();
 	while (!kthread_should_stop()) {
-		ktime_t start = ktime_get(), period, pause = KTIME_MAX;
+		ktime_t start = ktime_get(), period, busy, pause = KTIME_MAX;
 		bool has_any = true;
 		unsigned int poll;
 
@@ -118,11 +118,14 @@ static int run(void *unused)
 			poll = poll ?: SLOW_POLL_MS;
 		mutex_unlock(&elfsplit_moving_mutex);
 
-		/* However long a move takes, the rest of the machine gets a turn. */
+		busy = ktime_get() - start;
 		if (period && has_any)
-			pause = max(last_move + period - ktime_get(), period / 4);
+			pause = last_move + period - start - busy;
 		if (poll)
 			pause = min(pause, ms_to_ktime(poll));
+		/* However long a move takes, the thread uses at most half of a CPU. */
+		pause = max(pause, min_t(ktime_t, busy, ms_to_ktime(SLOW_POLL_MS)));
+		cond_resched();
 		wait_event_interruptible_hrtimeout(news, READ_ONCE(has_news) || kthread_should_stop() ||
 						   freezing(current), pause);
 		try_to_freeze();

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /*
- * The guest's side of benches/run_time_cost.rs:
+ * The guest's side of the benchmarks that count instructions:
  *
  *	workload files FOLDER
  *	workload frames SENDING-CARD RECEIVING-CARD
  *	workload udp NAMESPACE
+ *	workload ioctl DEVICE
  *
  * Each does a fixed amount of work and never waits. Prints the nanoseconds of
  * the best round, and then, from further rounds, the number of samples: in all,
@@ -37,11 +38,13 @@
 #define PACKETS 24000
 #define PACKET_BYTES 64
 #define BURST 16
+#define IOCTLS 200000
 
 /* A prime, so that samples do not keep step with the work. */
 #define SAMPLE_PERIOD_NS 100003
 #define RING_BYTES (1 << 20)
 #define PAGE_BYTES 4096
+#define KERNEL_IMAGE 0xffffffff80000000
 #define MODULE_AREA 0xffffffffc0000000
 
 #define MUST(call) must(call, #call)
@@ -167,6 +170,14 @@ static void packets_round(void)
 	}
 }
 
+static int device;
+
+static void ioctls_round(void)
+{
+	for (int i = 0; i < IOCTLS; i++)
+		MUST(ioctl(device, _IO('z', 0), 0));
+}
+
 static int64_t now_ns(void)
 {
 	struct timespec time;
@@ -221,7 +232,9 @@ static void print_samples(void (*round)(void))
 
 		if (record->header.type == PERF_RECORD_SAMPLE) {
 			all++;
-			in_modules += record->address >= MODULE_AREA;
+			/* Moved code is the only code between user space and the image. */
+			in_modules += record->address >= MODULE_AREA ||
+				      (record->address >> 63 && record->address < KERNEL_IMAGE);
 			idle += record->process == 0;
 		}
 		at += record->header.size;
@@ -242,8 +255,11 @@ int main(int count, char **words)
 	} else if (count == 3 && !strcmp(words[1], "udp")) {
 		open_udp_sockets(words[2]);
 		round = packets_round;
+	} else if (count == 3 && !strcmp(words[1], "ioctl")) {
+		device = MUST(open(words[2], O_RDONLY));
+		round = ioctls_round;
 	} else {
-		errx(2, "usage: workload files FOLDER | frames CARD CARD | udp NAMESPACE");
+		errx(2, "usage: workload files FOLDER | frames CARD CARD | udp NAMESPACE | ioctl DEVICE");
 	}
 	print_best_time(round);
 	print_samples(round);

@@ -1,4 +1,4 @@
-//! Of a seeded sample of each kernel's modules, every one that loads stock also loads split.
+//! Of a seeded sample of each kernel's modules, every one that loads stock also loads rewritten.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -26,7 +26,8 @@ fn load_each<'a>(
     while !names.is_empty() {
         // The marks are in the kernel's log, where they are in order with its complaints.
         let script = format!(
-            r#"set -e; {prelude}
+            r#"set -e
+            {prelude}
             for name in {}; do
                 echo "sample: trying $name" >/dev/kmsg
                 cause=$(modprobe "$name" 2>&1) && grep -q "^$name " /proc/modules ||
@@ -65,7 +66,20 @@ fn load_each<'a>(
     refusals
 }
 
-fn sample_loads_split(series: Series) {
+/// A name, a rewrite, and what the guest does first.
+type Form = (&'static str, Rewrite, &'static str);
+
+const SPLIT: [Form; 2] = [
+    ("unbound", Rewrite::Split, ""),
+    ("hardened", Rewrite::Split, "modprobe elfsplit; echo 1 >/sys/kernel/split/hdn_all"),
+];
+
+const CONVERTED: [Form; 2] = [
+    ("placed once", Rewrite::Pic, ""),
+    ("moving", Rewrite::MOVING, "modprobe elfsplit; echo 100 >/sys/kernel/split/rerandomize_ms"),
+];
+
+fn sample_loads(series: Series, forms: [Form; 2]) {
     let kernel = stock_kernel(series);
     let shipped = kernel.modules_by_name().or_fail();
     let mut sample: Vec<&str> = shipped.keys().map(String::as_str).collect();
@@ -85,26 +99,37 @@ fn sample_loads_split(series: Series) {
             batch.iter().copied().filter(|name| !refused_stock.contains_key(name)).collect();
         loaded_stock += loadable.len();
 
-        let split = rewritten_modules(&kernel, &loadable, Rewrite::Split);
-        let bind_all = "modprobe elfsplit; echo 1 >/sys/kernel/split/hdn_all";
-        for (binding, prelude) in [("unbound", ""), ("hardened", bind_all)] {
-            let refused = load_each(&kernel, split.path(), prelude, &loadable).into_iter();
-            failures.extend(refused.map(|(name, cause)| format!("{name}, {binding}: {cause}")));
+        for (form, rewrite, prelude) in forms {
+            let rewritten = rewritten_modules(&kernel, &loadable, rewrite);
+            let refused = load_each(&kernel, rewritten.path(), prelude, &loadable).into_iter();
+            failures.extend(refused.map(|(name, cause)| format!("{name}, {form}: {cause}")));
         }
     }
     println!("{series}: {loaded_stock} of {SAMPLE_SIZE} modules load stock");
     assert!(loaded_stock > SAMPLE_SIZE * 4 / 5, "too few load stock to prove anything");
-    assert!(failures.is_empty(), "these load stock but not split:\n{}", failures.join("\n"));
+    assert!(failures.is_empty(), "these load stock but not rewritten:\n{}", failures.join("\n"));
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn sample_loads_split_on_6_1() {
-    sample_loads_split(Series::V6_1);
+    sample_loads(Series::V6_1, SPLIT);
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn sample_loads_split_on_6_12() {
-    sample_loads_split(Series::V6_12);
+    sample_loads(Series::V6_12, SPLIT);
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn sample_loads_converted_on_6_1() {
+    sample_loads(Series::V6_1, CONVERTED);
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn sample_loads_converted_on_6_12() {
+    sample_loads(Series::V6_12, CONVERTED);
 }

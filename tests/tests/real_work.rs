@@ -102,6 +102,9 @@ enum Variant {
     Relifted,
     Unbound,
     Hardened,
+    Placed,
+    Moving,
+    HardenedAndMoving,
 }
 
 impl Variant {
@@ -110,6 +113,9 @@ impl Variant {
             Variant::Stock => Rewrite::Stock,
             Variant::Relifted => Rewrite::Relift,
             Variant::Unbound | Variant::Hardened => Rewrite::Split,
+            Variant::Placed => Rewrite::Pic,
+            Variant::Moving => Rewrite::MOVING,
+            Variant::HardenedAndMoving => Rewrite::SplitAndRerandomize,
         }
     }
 }
@@ -125,10 +131,21 @@ fn run(kernel: &Kernel, work: &Work, variant: Variant, adjust: fn(Guest) -> Gues
 
     let mut guest = modules.into_iter().fold(adjust(Guest::new(kernel)), Guest::provide);
     let mut script = include_str!("../scripts/real_work.sh").to_owned();
-    if variant == Variant::Hardened {
+    if matches!(variant, Variant::Hardened | Variant::HardenedAndMoving) {
         script += "echo 1 >/sys/kernel/split/hdn_all\n";
     }
+    let moves = matches!(variant, Variant::Moving | Variant::HardenedAndMoving);
+    if moves {
+        guest = guest.load("elfsplit");
+        script += "echo 20 >/sys/kernel/split/rerandomize_ms\n";
+    }
     script += &work.script;
+    if moves {
+        script += "grep -E '^moves: [0-9]{4}' /sys/kernel/split/status >&2\n";
+    }
+    if variant == Variant::HardenedAndMoving {
+        script += "grep -E '^hardened entries: [0-9]{4}' /sys/kernel/split/status >&2\n";
+    }
     let is_split = variant.rewrite() == Rewrite::Split;
     if is_split {
         let copies: Vec<_> = work.witnesses.iter().map(|name| format!("{name}__hdn")).collect();
@@ -184,10 +201,13 @@ fn check_hits(outcome: &Outcome, work: &Work, variant: Variant) {
     assert!(wrong.is_empty(), "{variant:?}: function, probes placed, calls: {wrong:#?}");
 }
 
-fn compare_with_stock(series: Series, work: &Work) {
+const SPLIT: [Variant; 3] = [Variant::Relifted, Variant::Unbound, Variant::Hardened];
+const CONVERTED: [Variant; 3] = [Variant::Placed, Variant::Moving, Variant::HardenedAndMoving];
+
+fn compare_with_stock(series: Series, work: &Work, variants: &[Variant]) {
     let kernel = stock_kernel(series);
     let stock = run(&kernel, work, Variant::Stock, |guest| guest);
-    for variant in [Variant::Relifted, Variant::Unbound, Variant::Hardened] {
+    for &variant in variants {
         let rewritten = run(&kernel, work, variant, |guest| guest);
         similar_asserts::assert_eq!(stock: stock.stdout, rewritten: rewritten.stdout, "{variant:?}");
     }
@@ -195,12 +215,28 @@ fn compare_with_stock(series: Series, work: &Work) {
 
 #[test]
 fn drivers_give_stock_results_on_6_1() {
-    compare_with_stock(Series::V6_1, &Work::every_driver());
+    compare_with_stock(
+        Series::V6_1,
+        &Work::every_driver(),
+        &[&SPLIT[..], &[Variant::Placed]].concat(),
+    );
 }
 
 #[test]
 fn drivers_give_stock_results_on_6_12() {
-    compare_with_stock(Series::V6_12, &Work::every_driver());
+    compare_with_stock(
+        Series::V6_12,
+        &Work::every_driver(),
+        &[&SPLIT[..], &[Variant::Moving]].concat(),
+    );
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn converted_drivers_give_stock_results() {
+    for series in Series::ALL {
+        compare_with_stock(series, &Work::every_driver(), &CONVERTED);
+    }
 }
 
 /// Here the kernel writes code into each function's padding, and points calls at it.
@@ -218,11 +254,11 @@ fn hardened_drivers_work_under_call_depth_tracking() {
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn all_of_test_bpf_gives_stock_results_on_6_1() {
-    compare_with_stock(Series::V6_1, &Work::all_of_test_bpf());
+    compare_with_stock(Series::V6_1, &Work::all_of_test_bpf(), &SPLIT);
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn all_of_test_bpf_gives_stock_results_on_6_12() {
-    compare_with_stock(Series::V6_12, &Work::all_of_test_bpf());
+    compare_with_stock(Series::V6_12, &Work::all_of_test_bpf(), &SPLIT);
 }

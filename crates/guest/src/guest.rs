@@ -127,6 +127,12 @@ impl<'a> Guest<'a> {
         self
     }
 
+    /// Attaches a raw image as a USB stick on an xHCI controller. The guest may change it.
+    pub fn usb_disk(mut self, image: impl Into<PathBuf>) -> Self {
+        self.machine.usb_disks.push(image.into());
+        self
+    }
+
     /// Adds two network cards of this QEMU model, wired to each other and to nothing else.
     pub fn nic_pair(mut self, model: &str) -> Self {
         self.machine.nic_pairs.push(model.into());

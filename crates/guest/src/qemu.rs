@@ -24,6 +24,7 @@ pub(crate) struct Machine {
     pub kernel_args: Vec<String>,
     pub initramfs: Option<PathBuf>,
     pub disks: Vec<PathBuf>,
+    pub usb_disks: Vec<PathBuf>,
     pub nic_pairs: Vec<String>,
     pub mouse: bool,
     pub count_instructions: bool,
@@ -40,6 +41,7 @@ impl Default for Machine {
             kernel_args: Vec::new(),
             initramfs: None,
             disks: Vec::new(),
+            usb_disks: Vec::new(),
             nic_pairs: Vec::new(),
             mouse: false,
             count_instructions: false,
@@ -119,12 +121,17 @@ impl Machine {
             command.args(["-device", "nvme,serial=elfsplit"]);
         }
         for (number, image) in (1..).zip(&self.disks) {
-            let file = escape(image.canonicalize().at(image)?.display());
-            let drive = format!("if=none,id=disk{number},format=raw,cache=unsafe,file={file}");
-            command.arg("-drive").arg(drive);
+            add_drive(command, &format!("disk{number}"), image)?;
             command
                 .arg("-device")
                 .arg(format!("nvme-ns,drive=disk{number},nsid={number},shared=off"));
+        }
+        if !self.usb_disks.is_empty() {
+            command.args(["-device", "qemu-xhci"]);
+        }
+        for (number, image) in (1..).zip(&self.usb_disks) {
+            add_drive(command, &format!("stick{number}"), image)?;
+            command.arg("-device").arg(format!("usb-storage,drive=stick{number}"));
         }
         Ok(())
     }
@@ -137,6 +144,12 @@ impl Machine {
             }
         }
     }
+}
+
+fn add_drive(command: &mut Command, id: &str, image: &Path) -> Result<()> {
+    let file = escape(image.canonicalize().at(image)?.display());
+    command.arg("-drive").arg(format!("if=none,id={id},format=raw,cache=unsafe,file={file}"));
+    Ok(())
 }
 
 /// In QEMU's options a comma is written twice.

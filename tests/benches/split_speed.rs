@@ -1,4 +1,4 @@
-//! Splits and verifies a whole kernel's modules, beside binutils on the same files and cores.
+//! Rewrites and verifies a whole kernel's modules, beside binutils on the same files and cores.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use product_tests::{OrFail, elfsplit_binary, run_on_host, scratch_folder, stock_
 use rayon::prelude::*;
 
 const ROUNDS: usize = 3;
+const COMMANDS: [&str; 3] = ["split", "pic", "pic --rerandomize"];
 
 fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
@@ -18,14 +19,14 @@ fn seconds(work: impl FnOnce()) -> f64 {
 }
 
 /// Returns the summary line and the peak memory in MB.
-fn split(input: &Path, output: &Path) -> (String, u64) {
+fn rewrite(words: &str, input: &Path, output: &Path) -> (String, u64) {
     let memory = output.join("memory");
     let mut command = Command::new("time");
     command
         .args(["-f", "%M", "-o"])
         .arg(&memory)
         .arg(elfsplit_binary())
-        .arg("split")
+        .args(words.split(' '))
         .arg(input)
         .arg("--out-dir")
         .arg(output);
@@ -51,26 +52,31 @@ fn main() {
     for series in Series::ALL {
         let modules = stock_kernel(series).uncompressed_modules().or_fail();
         let files = module_files(&modules).or_fail();
-        let (mut copying, mut splitting, mut verifying) = (f64::MAX, f64::MAX, f64::MAX);
-        let (mut summary, mut memory) = (String::new(), 0);
+        let mut copying = f64::MAX;
+        let mut results = COMMANDS.map(|_| (f64::MAX, f64::MAX, 0, String::new()));
         for _ in 0..ROUNDS {
             let copies = scratch_folder();
             copying = copying.min(seconds(|| objcopy(&files, copies.path())));
             drop(copies);
-            let output = scratch_folder();
-            splitting = splitting.min(seconds(|| {
-                let peak;
-                (summary, peak) = split(&modules, output.path());
-                memory = memory.max(peak);
-            }));
-            let mut verify = Command::new(elfsplit_binary());
-            verify.arg("verify").arg(output.path()).arg("--original").arg(&modules);
-            verifying = verifying.min(seconds(|| drop(run_on_host(&mut verify))));
+            for (words, (rewriting, verifying, memory, summary)) in
+                COMMANDS.iter().zip(&mut results)
+            {
+                let output = scratch_folder();
+                *rewriting = rewriting.min(seconds(|| {
+                    let peak;
+                    (*summary, peak) = rewrite(words, &modules, output.path());
+                    *memory = peak.max(*memory);
+                }));
+                let mut verify = Command::new(elfsplit_binary());
+                verify.arg("verify").arg(output.path()).arg("--original").arg(&modules);
+                *verifying = verifying.min(seconds(|| drop(run_on_host(&mut verify))));
+            }
         }
-        println!("{series}: {summary}");
-        println!(
-            "{series}: objcopy {copying:.2} s; split {splitting:.2} s ({:.2} times), {memory} MB; verify {verifying:.2} s",
-            splitting / copying
-        );
+        println!("{series}: objcopy {copying:.2} s");
+        for (words, (rewriting, verifying, memory, summary)) in COMMANDS.iter().zip(results) {
+            println!(
+                "{series}: {words} {rewriting:.2} s, {memory} MB; verify {verifying:.2} s; {summary}"
+            );
+        }
     }
 }

@@ -26,7 +26,7 @@ usb_stick() {
 over_fuse() {
 	modprobe fuse
 	moving fuse
-	fuse2fs -f "$(disk 1)" /mnt >&2 &
+	fuse2fs -f -s "$(disk 1)" /mnt >&2 &
 	eventually test -d /mnt/files
 	cp -r /mnt/files /mnt/copy
 	echo 3 >/proc/sys/vm/drop_caches

@@ -88,7 +88,9 @@ impl Machine {
         let mut kernel_args = vec![KERNEL_ARGS];
         // With a thread per CPU, QEMU 7.2 can run a stale translation of code that another CPU
         // has patched, and even a stock kernel then dies on an int3 that is no longer there.
-        let accelerator = if self.kvm { "kvm" } else { "tcg,thread=single" };
+        // It translates a module anew after each move, and goes through all those translations for
+        // each later write to their page. A small cache keeps that from stalling the guest.
+        let accelerator = if self.kvm { "kvm" } else { "tcg,thread=single,tb-size=64" };
         command.args(["-accel", accelerator, "-cpu", &self.cpu_model]);
         command.arg("-m").arg(self.memory_mib.unwrap_or(512).to_string());
         if self.count_instructions {

@@ -11,7 +11,7 @@ pub const HARDENED_TABLES: &str = ".rodata.hdn";
 pub const BYTES: usize = 40;
 /// The text `elfsplit`, and format version 1.
 const HEADER: &[u8] = b"elfsplit\x01\0\0\0";
-const BOUNDS_FIELD: i64 = 24;
+pub const BOUNDS_FIELD: i64 = 24;
 
 /// What a split file promises.
 pub struct Descriptor {

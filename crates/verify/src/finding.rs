@@ -182,4 +182,40 @@ pub enum Violation {
     /// The table of an instrumented file is malformed. The text says how.
     #[error("the table of probes is damaged: {0}")]
     BadProbeTable(&'static str),
+    /// Moved code is not the original with the changes that the format gives.
+    #[error("the moved code differs from the original")]
+    MovedCodeChanged,
+    /// A scratch register is neither dead nor properly saved.
+    #[error("inserted code overwrites a register that is in use")]
+    RegisterClobbered,
+    /// A relocation in moved code is absolute, or leads out of the moving part.
+    #[error("this ties moved code to the place where it was loaded")]
+    NotPositionIndependent,
+    /// The kernel would patch moved code so that it leads out, or look for it where it is not.
+    #[error("this entry of {0} cannot work on moved code")]
+    EntryOnMovedCode(&'static str),
+    /// An entry of a GOT does not hold the original's address, or nothing uses it.
+    #[error("the GOT entry is missing, wrong or unused")]
+    BadGotEntry,
+    /// A stub is not one of the retpolines that the format gives.
+    #[error("the stub is damaged")]
+    BadStub,
+    /// A wrapper is not the sequence that the format gives.
+    #[error("the wrapper is damaged")]
+    BadWrapper,
+    /// A moved function that can be entered from outside has no wrapper.
+    #[error("a moved function can be entered from outside but has no wrapper")]
+    MissingWrapper,
+    /// Data or other code leads into a moved function, or it may jump to an address that it takes.
+    #[error("this leads into the middle of a moved function")]
+    WrapperBypassed,
+    /// A wrapper passes on fewer stack arguments than its function may read.
+    #[error("the wrapper does not pass on the stack arguments of its function")]
+    ArgumentsLost,
+    /// A function that encrypts may see, or return to, an encrypted address. The text says why.
+    #[error("the return address is wrongly encrypted: {0}")]
+    BadEncryption(&'static str),
+    /// Something but an exact access by moved code may mean a variable that has moved.
+    #[error("this may mean a variable that has moved")]
+    VariableEscapes,
 }

@@ -24,6 +24,11 @@
 //! An instrumented file has the base copy alone, and its inserted code is probes. `checks::probes`
 //! and `checks::probe_table` show that each hands `elfsplit.ko` a record that it can trust.
 //!
+//! A position-independent file has one copy of each piece, fixed or moved. `walk::pic` accepts an
+//! instruction that had an address only as the same operation on registers that it saw loaded, and
+//! that are saved or dead. `checks::pic` shows that the GOT and the stubs hold what the original
+//! named, that nothing ties moved code to its place, and that it is entered only by its wrappers.
+//!
 //! By induction over the instructions executed, either copy does what the original does until a
 //! check stops it. This trusts the original, capstone's instruction lengths and the routines in
 //! `elfsplit.ko`. It shares no code with the rewriter. `docs/verify.md` lists the limits.
@@ -36,6 +41,7 @@ mod finding;
 mod orc;
 mod original;
 mod pairing;
+mod pic_descriptor;
 mod probe_table;
 mod report;
 mod subject;
@@ -46,7 +52,7 @@ mod x86;
 
 pub use error::{Error, Side};
 pub use finding::{Check, Finding, Location, Violation};
-pub use verdict::{Counts, Form, Hardenings, Verdict};
+pub use verdict::{Counts, Form, Hardenings, Movement, Verdict};
 
 use report::Report;
 use subject::Subject;
@@ -64,16 +70,21 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
     checks::sections::check(&subject, &mut report);
     checks::imports::check(&subject, &mut report);
     checks::probe_table::check(&subject, &mut report);
-    let layout = walk::walk(&subject, &mut report);
+    let decoder = x86::Decoder::new()?;
+    let layout = walk::walk(&subject, &decoder, &mut report);
     // Without a whole map, each later check would only repeat what the walk has reported.
     if layout.complete {
         checks::coverage::check(&subject, &layout, &mut report);
-        checks::references::check(&subject, &layout, &mut report);
-        checks::entries::check(&subject, &layout, &mut report);
-        checks::labels::check(&subject, &layout, &mut report);
-        checks::flags::check(&subject, &layout, &mut report);
-        checks::probes::check(&subject, &layout, &mut report);
-        checks::tables::check(&subject, &layout, &mut report);
+        if let Some(pic) = &subject.pic {
+            checks::pic::check(&subject, pic, &decoder, &layout, &mut report);
+        } else {
+            checks::references::check(&subject, &layout, &mut report);
+            checks::entries::check(&subject, &layout, &mut report);
+            checks::labels::check(&subject, &layout, &mut report);
+            checks::flags::check(&subject, &layout, &mut report);
+            checks::probes::check(&subject, &layout, &mut report);
+            checks::tables::check(&subject, &layout, &mut report);
+        }
         checks::sites::check(&subject, &mut report);
         checks::orc::check(&subject, &layout, &mut report);
         checks::data::check(&subject, &layout, &mut report);

@@ -36,6 +36,11 @@ impl State {
         i16::from_le_bytes([self.0[0], self.0[1]])
     }
 
+    /// Whether the return address is on top of the stack.
+    pub fn has_only_return_address(self) -> bool {
+        self.base() == Some(RSP) && self.depth() == 8
+    }
+
     /// Whether the state changes when the stack pointer does.
     pub fn follows_stack_pointer(self) -> bool {
         self.base() == Some(RSP) || self.0[4] & 0xf == BASE_IS_BEHIND_RSP

@@ -3,13 +3,14 @@
 use crate::descriptor::Descriptor;
 use crate::elf::{self, Elf, Place};
 use crate::orc::Orc;
-use crate::original::Program;
+use crate::original::{PieceKind, Program};
 use crate::pairing::Pairing;
+use crate::pic_descriptor::{self, PicDescriptor};
 use crate::probe_table::ProbeTable;
 use crate::report::Report;
 use crate::tables::{Additions, Table, Tables};
 use crate::walk::Layout;
-use crate::{Error, Form, Hardenings, Side};
+use crate::{Error, Form, Hardenings, Side, Violation};
 
 /// What every check works from.
 pub struct Subject<'a> {
@@ -20,6 +21,8 @@ pub struct Subject<'a> {
     pub descriptor: Option<Descriptor>,
     /// Only a file without a descriptor may have one.
     pub probe_table: Option<ProbeTable<'a>>,
+    /// A file that has one counts as neither split nor instrumented.
+    pub pic: Option<PicDescriptor>,
     pub pairing: Pairing,
 }
 
@@ -33,20 +36,43 @@ impl<'a> Subject<'a> {
             |bytes, side| elf::read(bytes).map_err(|cause| Error::Unreadable { side, cause });
         let original = read(original, Side::Original)?;
         let output = read(rewritten, Side::Rewritten)?;
-        let program = Program::analyze(original, report)?;
-        let descriptor = Descriptor::read(&output, report);
+        let mut pic = PicDescriptor::read(&output, report);
+        if let Some(pic) = &mut pic
+            && let Some(section) = original.find(pic_descriptor::SECTION)
+        {
+            report.add_original(Place::new(section, 0), Violation::ExtraSection);
+            pic.is_sound = false;
+        }
+        let program = Program::analyze(original, pic.is_some(), report)?;
+        let descriptor = pic.is_none().then(|| Descriptor::read(&output, report)).flatten();
+        let is_plain = descriptor.is_none() && pic.is_none();
         Ok(Subject {
             output_tables: Tables::read(&output, Some(&program.tables)),
             output_orc: Orc::read(&output),
-            probe_table: descriptor.is_none().then(|| ProbeTable::read(&output, report)).flatten(),
+            probe_table: is_plain.then(|| ProbeTable::read(&output, report)).flatten(),
             descriptor,
-            pairing: Pairing::new(&program.elf, &output),
+            pairing: match &pic {
+                Some(pic) => Pairing::across_sections(&program.elf, &output, pic.text),
+                None => Pairing::new(&program.elf, &output),
+            },
+            pic,
             program,
             output,
         })
     }
 
     pub fn form(&self, layout: &Layout) -> Form {
+        if let Some(pic) = &self.pic {
+            let is_function = |index: usize| self.program.pieces[index].kind == PieceKind::Function;
+            return Form::PositionIndependent {
+                movement: pic.movement,
+                moved: (0..self.program.pieces.len())
+                    .filter(|&it| is_function(it) && layout.moves(it))
+                    .count(),
+                wrappers: layout.wrappers.pieces.iter().flatten().count(),
+                encrypting: layout.moves.encrypting.len(),
+            };
+        }
         match &self.descriptor {
             Some(descriptor) => Form::Split(descriptor.hardenings),
             None if self.probe_table.is_some() => {
@@ -58,7 +84,7 @@ impl<'a> Subject<'a> {
 
     /// Whether the file is in a form that needs `elfsplit.ko`.
     pub fn needs_runtime(&self) -> bool {
-        self.descriptor.is_some() || self.probe_table.is_some()
+        self.descriptor.is_some() || self.probe_table.is_some() || self.pic.is_some()
     }
 
     pub fn hardenings(&self) -> Hardenings {

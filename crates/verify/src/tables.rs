@@ -107,6 +107,12 @@ impl Entry {
         .into()
     }
 
+    /// Whether an alternative has `ALT_FLAG_DIRECT_CALL`: the kernel then makes the indirect call at
+    /// its site a direct one, whatever the replacement names.
+    pub fn is_direct_call(&self) -> bool {
+        self.size == 14 && self.bytes[10] & 2 != 0
+    }
+
     /// The length of an alternative's replacement.
     pub fn replacement_length(&self) -> i64 {
         self.bytes[if self.size == 14 { 13 } else { 11 }].into()

@@ -37,6 +37,18 @@ pub enum Form {
         /// How many probes were checked.
         probes: usize,
     },
+    /// Code that runs at any address, and the wrappers by which it is entered.
+    #[non_exhaustive]
+    PositionIndependent {
+        /// What the module does while it runs.
+        movement: Movement,
+        /// How many functions move.
+        moved: usize,
+        /// How many of those have a wrapper.
+        wrappers: usize,
+        /// How many of those that move encrypt their return address.
+        encrypting: usize,
+    },
 }
 
 impl fmt::Display for Form {
@@ -44,8 +56,35 @@ impl fmt::Display for Form {
         match self {
             Form::Relifted => f.write_str("not split"),
             Form::Instrumented { .. } => f.write_str("instrumented"),
+            Form::PositionIndependent { movement, .. } => {
+                write!(f, "position-independent, {movement}")
+            }
             Form::Split(hardenings) => write!(f, "split with {hardenings}"),
         }
+    }
+}
+
+/// What the descriptor of a position-independent module promises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Movement {
+    /// The code can move while it runs.
+    pub rerandomize: bool,
+    /// Return addresses are encrypted.
+    pub encrypt: bool,
+    /// Each entry from outside gets a fresh stack.
+    pub stacks: bool,
+}
+
+impl fmt::Display for Movement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match (self.rerandomize, self.encrypt, self.stacks) {
+            (false, ..) => "placed once",
+            (true, false, false) => "re-randomized",
+            (true, true, false) => "re-randomized with encryption",
+            (true, false, true) => "re-randomized with fresh stacks",
+            (true, true, true) => "re-randomized with encryption and fresh stacks",
+        })
     }
 }
 

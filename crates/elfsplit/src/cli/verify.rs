@@ -44,6 +44,16 @@ struct Totals {
     counts: Counts,
     /// Only instrumented modules have these.
     probes: Option<usize>,
+    /// Only position-independent modules have these.
+    moves: Option<Moves>,
+}
+
+/// Counts of functions.
+#[derive(Default)]
+struct Moves {
+    moved: usize,
+    wrappers: usize,
+    encrypting: usize,
 }
 
 impl Totals {
@@ -52,6 +62,12 @@ impl Totals {
         self.counts += verdict.counts;
         if let Form::Instrumented { probes, .. } = verdict.form {
             *self.probes.get_or_insert(0) += probes;
+        }
+        if let Form::PositionIndependent { moved, wrappers, encrypting, .. } = verdict.form {
+            let moves = self.moves.get_or_insert_default();
+            moves.moved += moved;
+            moves.wrappers += wrappers;
+            moves.encrypting += encrypting;
         }
     }
 }
@@ -162,10 +178,13 @@ fn print_findings(
     Ok(())
 }
 
-fn describe(Totals { counts, probes, .. }: &Totals) -> String {
-    let inserted = match *probes {
-        Some(probes) => count(probes, "probe"),
-        None => format!(
+fn describe(Totals { counts, probes, moves, .. }: &Totals) -> String {
+    let inserted = match (*probes, moves) {
+        (Some(probes), _) => count(probes, "probe"),
+        (_, Some(Moves { moved, wrappers, encrypting })) => {
+            format!("{moved} moved, {}, {encrypting} encrypting", count(*wrappers, "wrapper"))
+        }
+        _ => format!(
             "{} hardened, {}, {}",
             counts.hardened,
             count(counts.gates, "gate"),

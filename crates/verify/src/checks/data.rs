@@ -7,18 +7,22 @@ use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
 use crate::walk::{CopyKind, Layout};
-use crate::{Violation, orc};
+use crate::{Violation, descriptor, orc};
 
 const BUILD_ID: &str = ".note.gnu.build-id";
 /// The note's header, and the name `GNU`.
 const BUILD_ID_HEADER: usize = 16;
 
 pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report) {
-    let changed = layout.split.contains(&true) || subject.probe_table.is_some();
+    let changed =
+        layout.split.contains(&true) || subject.probe_table.is_some() || subject.pic.is_some();
     let with_imports = [imports::MODINFO, imports::VERSIONS].map(|it| subject.program.elf.find(it));
     for (old_index, old) in subject.program.elf.sections.iter().enumerate() {
         let Some(new_index) = subject.pairing.sections[old_index] else { continue };
         if old.is_code() || Table::named(old.name).is_some() || orc::SECTIONS.contains(&old.name) {
+            continue;
+        }
+        if subject.pic.is_some() && old.name == descriptor::SECTION {
             continue;
         }
         let new = &subject.output.sections[new_index];

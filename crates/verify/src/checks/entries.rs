@@ -12,10 +12,10 @@ use crate::walk::Layout;
 
 /// How a function's entry is used.
 #[derive(Clone, Copy, Default)]
-struct Use {
-    named: bool,
-    from_outside: bool,
-    address_taken: bool,
+pub(super) struct Use {
+    pub named: bool,
+    pub from_outside: bool,
+    pub address_taken: bool,
 }
 
 pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
@@ -63,7 +63,7 @@ fn follow(program: &Program, layout: &Layout, link: &Link, uses: &mut [Use], rep
     }
 }
 
-fn reason_to_leave_alone(program: &Program, index: usize) -> Option<&'static str> {
+pub(super) fn reason_to_leave_alone(program: &Program, index: usize) -> Option<&'static str> {
     let piece = &program.pieces[index];
     let section = program.elf.sections[piece.start.section].name;
     let run_into = |previous: &Piece| previous.runs_on && previous.end == piece.start;
@@ -81,8 +81,8 @@ fn reason_to_leave_alone(program: &Program, index: usize) -> Option<&'static str
 }
 
 /// Code can compute the address of a function that nothing names from that of one before it. The
-/// functions of such an array must keep their distances, so none of them can be split.
-fn check_arrays(program: &Program, layout: &Layout, uses: &[Use], report: &mut Report) {
+/// functions of such an array must keep their distances, so none of them can be split or moved.
+pub(super) fn check_arrays(program: &Program, layout: &Layout, uses: &[Use], report: &mut Report) {
     let shift = |index: usize| {
         layout.base.pieces[index].map(|it| it.entry.offset - program.pieces[index].entry.offset)
     };
@@ -98,7 +98,7 @@ fn check_arrays(program: &Program, layout: &Layout, uses: &[Use], report: &mut R
             Some(first)
                 if is_element && program.pieces[first].start.section == piece.start.section =>
             {
-                if layout.split[first] || layout.split[index] {
+                if [first, index].iter().any(|&it| layout.split[it] || layout.moves(it)) {
                     let reason = "it is in an array of functions";
                     report.add_original(piece.entry, Violation::MustBeLeftAlone(reason));
                 } else if shift(first) != shift(index) {

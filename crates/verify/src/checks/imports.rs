@@ -7,6 +7,7 @@ use goblin::elf::sym::STB_GLOBAL;
 use super::first_difference;
 use crate::Violation;
 use crate::elf::{Place, Symbol};
+use crate::pic_descriptor::{ENTER, PLACED};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::walk::imports;
@@ -40,6 +41,9 @@ pub fn is_runtime_import(subject: &Subject, symbol: &Symbol) -> bool {
     let fixed = [BOUND, CONTEXT, GATE, GATE_PUSHED, STACK_EXHAUSTED, STACK_CHECK, STACK_CLEAR];
     let is_allowed = || match subject.probe_table {
         Some(_) => symbol.name == PROBE,
+        None if subject.pic.is_some() => {
+            [PLACED, STACK_CHECK].iter().chain(ENTER.as_flattened()).any(|&it| it == symbol.name)
+        }
         None => {
             fixed.contains(&symbol.name)
                 || symbol.name.strip_prefix(CHECK).is_some_and(|name| REGISTERS.contains(&name))

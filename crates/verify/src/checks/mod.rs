@@ -7,6 +7,7 @@ pub mod flags;
 pub mod imports;
 pub mod labels;
 pub mod orc;
+pub mod pic;
 pub mod probe_table;
 pub mod probes;
 pub mod references;

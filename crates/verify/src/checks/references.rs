@@ -44,6 +44,14 @@ pub fn compare<'a>(
     if expected == Some(actual) {
         return Ok(());
     }
+    if subject.pic.is_some() {
+        // In a linked module, nothing overrides a weak symbol any more.
+        match expected.map(Target::place) {
+            None => return Err(Violation::MissingWrapper),
+            Some(place) if place.is_some() && place == actual.place() => return Ok(()),
+            Some(_) => {}
+        }
+    }
     let named = || explain(subject, layout, from, original.place()?, actual.place()?);
     let has_endbr = |target: Option<Target>| {
         let place = target.and_then(Target::place).filter(|&place| subject.output.is_code(place));

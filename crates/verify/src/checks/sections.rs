@@ -8,7 +8,7 @@ use crate::elf::{Place, Section};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
-use crate::{Violation, descriptor, probe_table};
+use crate::{Violation, descriptor, pic_descriptor, probe_table};
 
 const SIGNATURE_END: &[u8] = b"~Module signature appended~\n";
 /// Enough of the end of a signed file to hold a part of the signature itself.
@@ -63,6 +63,9 @@ fn is_compatible(old: &Section, new: &Section) -> bool {
 /// The flags of a section that the file's form may add.
 fn added_flags(subject: &Subject, name: &str) -> Option<u32> {
     match name {
+        _ if subject.pic.is_some() => {
+            pic_descriptor::SECTIONS.iter().find(|&&(known, _)| known == name).map(|it| it.1)
+        }
         probe_table::SECTION if subject.probe_table.is_some() => Some(SHF_ALLOC | SHF_WRITE),
         _ if subject.descriptor.is_none() => None,
         descriptor::HARDENED_TEXT => Some(SHF_ALLOC | SHF_EXECINSTR),

@@ -6,6 +6,7 @@ use super::imports::{self, DEPENDS};
 use crate::elf::{Elf, Place, Symbol};
 use crate::original::{Spot, hardened_name};
 use crate::pairing::is_significant;
+use crate::pic_descriptor::{self, PicDescriptor};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
@@ -27,6 +28,7 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
                 }
             }
             None if !is_significant(index, old) => {}
+            None if old.is_padding() && copy_named(subject, layout, old) == Some(Named::Moved) => {}
             None if section.is_some_and(|it| it.is_dropped() || !it.has_contents()) => {}
             None => report.add_original(old.place().unwrap_or(Place::FILE), bad(old)),
         }
@@ -58,12 +60,22 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
 fn follows(subject: &Subject, layout: &Layout, old: &Symbol, new: &Symbol) -> bool {
     let original = &subject.program.elf;
     let unmoved = (old.value, old.size) == (new.value, new.size);
+    let home = old.place().map_or(Some(old.section), |it| subject.pairing.sections[it.section]);
+    let copy = match copy_named(subject, layout, old) {
+        Some(Named::Wrapper) => CopyKind::Wrapper,
+        _ => CopyKind::Base,
+    };
     let placed = match old.place().map(|place| (place, original.sections[place.section].name)) {
         Some((place, _)) if original.is_code(place) && subject.program.spot(place).is_some() => {
-            extent(subject, layout, old, CopyKind::Base).is_some_and(|(start, sizes)| {
+            extent(subject, layout, old, copy).is_some_and(|(start, sizes)| {
                 new.place() == Some(start) && sizes.contains(&new.size)
             })
         }
+        // The check of variables has looked at their places.
+        Some(_) if subject.pic.as_ref().is_some_and(|pic| pic.data == Some(new.section)) => {
+            old.size == new.size
+        }
+        _ if home != Some(new.section) => false,
         Some((_, imports::MODINFO)) => {
             let (was, is) = (contents(original, old), contents(&subject.output, new));
             was == is || was.starts_with(DEPENDS) && is.starts_with(DEPENDS) && is.ends_with(&[0])
@@ -79,6 +91,23 @@ fn follows(subject: &Subject, layout: &Layout, old: &Symbol, new: &Symbol) -> bo
         _ => unmoved,
     };
     placed && (old.info, old.other) == (new.info, new.other)
+}
+
+/// What a name of a moved function or its padding passes to.
+#[derive(PartialEq, Eq)]
+enum Named {
+    Wrapper,
+    Moved,
+}
+
+fn copy_named(subject: &Subject, layout: &Layout, symbol: &Symbol) -> Option<Named> {
+    let (program, place) = (&subject.program, symbol.place().filter(|_| subject.pic.is_some())?);
+    let index = program.insns[program.insn_at(place)?].piece();
+    let is_name = symbol.is_padding() || program.pieces[index].entry == place;
+    (layout.moves(index) && is_name).then(|| match layout.wrappers.pieces[index] {
+        Some(_) if symbol.is_padding() || symbol.is_function() => Named::Wrapper,
+        _ => Named::Moved,
+    })
 }
 
 /// The start of a symbol's bytes: enough to tell strings apart, in bounded time.
@@ -117,12 +146,57 @@ struct Addition {
     required: bool,
 }
 
+fn pic_additions(
+    subject: &Subject,
+    pic: &PicDescriptor,
+    layout: &Layout,
+) -> Vec<((Place, String), Addition)> {
+    let mut added = Vec::new();
+    let mut add = |name: String, (start, end): (Place, Place), required| {
+        added.push(((start, name), Addition { sizes: [end.offset - start.offset; 2], required }));
+    };
+    let bytes = |start: Place, bytes: usize| (start, start.plus(bytes as i64));
+    add(
+        pic_descriptor::SYMBOL.into(),
+        bytes(Place::new(pic.section, 0), pic_descriptor::BYTES),
+        true,
+    );
+    let paravirtual = (pic.thunks.1, layout.moves.stubs_end.unwrap_or(pic.thunks.1));
+    for (name, array) in [("plt", pic.plt), ("thunks", pic.thunks), ("paravirtual", paravirtual)] {
+        add(format!("__elfsplit_{name}"), array, array.0 != array.1);
+    }
+    // elfsplit.ko finds the descriptors of a split module by their symbols.
+    if let Some(old) = subject.program.elf.find(descriptor::SECTION)
+        && let Some(new) = subject.pairing.sections[old]
+    {
+        let start = Place::new(new, subject.program.elf.sections[old].end());
+        add(
+            descriptor::SYMBOL.into(),
+            bytes(start, descriptor::BYTES),
+            start.offset < subject.output.sections[new].end(),
+        );
+    }
+    for (index, piece) in subject.program.pieces.iter().enumerate() {
+        let Some(moved) = layout.wrappers.pieces[index].and(layout.base.pieces[index]) else {
+            continue;
+        };
+        for &symbol in &piece.symbols {
+            let name = format!("{}.moved", subject.program.elf.symbols[symbol].name);
+            add(name, (moved.entry, moved.end), piece.symbols.len() == 1);
+        }
+    }
+    added
+}
+
 fn additions(subject: &Subject, layout: &Layout) -> HashMap<(Place, String), Addition> {
     let mut added = HashMap::new();
     if let Some(table) = &subject.probe_table {
         let sizes = [subject.output.sections[table.section].end(); 2];
         let start = (Place::new(table.section, 0), probe_table::SYMBOL.to_owned());
         added.insert(start, Addition { sizes, required: true });
+    }
+    if let Some(pic) = &subject.pic {
+        added.extend(pic_additions(subject, pic, layout));
     }
     let Some(descriptor) = &subject.descriptor else { return added };
     let whole = Addition { sizes: [descriptor::BYTES as i64; 2], required: true };

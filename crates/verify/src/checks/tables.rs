@@ -14,13 +14,11 @@ const PROBE_ENTRY: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0];
 const STUB_BYTES: i64 = 5;
 
 pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report) {
-    for &(table, place) in &subject.output_tables.malformed {
-        report.add(place, Violation::WrongInstruction(table.name()));
-    }
+    report_malformed(subject, report);
     for table in Table::all() {
         let mut checker =
             Checker { subject, layout, report, table, added: subject.additions(table) };
-        checker.check_originals();
+        checker.check_originals(|_| Some(CopyKind::Base));
         checker.check_twins();
         match table {
             Table::JumpLabels => checker.claim_all(layout.gates.iter().flatten()),
@@ -42,6 +40,29 @@ pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report
     }
 }
 
+/// Each table is those entries of the original for which `copy_of` gives a copy, in their order.
+pub fn check_survivors<'a>(
+    subject: &Subject<'a>,
+    layout: &Layout<'a>,
+    report: &mut Report,
+    copy_of: impl Fn(Table, &Entry) -> Option<CopyKind>,
+) {
+    report_malformed(subject, report);
+    for table in Table::all() {
+        let mut checker =
+            Checker { subject, layout, report, table, added: subject.additions(table) };
+        for entry in checker.check_originals(|entry| copy_of(table, entry)) {
+            checker.report.add(entry.place, Violation::ExtraEntry(table.name()));
+        }
+    }
+}
+
+fn report_malformed(subject: &Subject, report: &mut Report) {
+    for &(table, place) in &subject.output_tables.malformed {
+        report.add(place, Violation::WrongInstruction(table.name()));
+    }
+}
+
 struct Checker<'c, 'a> {
     subject: &'c Subject<'a>,
     layout: &'c Layout<'a>,
@@ -51,14 +72,17 @@ struct Checker<'c, 'a> {
 }
 
 impl<'c, 'a> Checker<'c, 'a> {
-    fn check_originals(&mut self) {
+    /// Gives the entries that follow.
+    fn check_originals(&mut self, copy_of: impl Fn(&Entry) -> Option<CopyKind>) -> &'c [Entry] {
         let mut copies = self.subject.output_tables.of(self.table).iter();
         for entry in self.subject.program.tables.of(self.table) {
+            let Some(kind) = copy_of(entry) else { continue };
             match copies.next() {
-                Some(copy) => self.compare(entry, copy, CopyKind::Base),
+                Some(copy) => self.compare(entry, copy, kind),
                 None => self.missing_for(entry),
             }
         }
+        copies.as_slice()
     }
 
     fn check_twins(&mut self) {

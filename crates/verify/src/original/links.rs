@@ -2,8 +2,8 @@
 
 use super::{Program, Spot};
 use crate::elf::{Place, Target};
-use crate::orc;
 use crate::tables::Table;
+use crate::{descriptor, orc};
 
 /// What a reference does with its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +82,7 @@ fn from_data(program: &Program) -> Vec<Link> {
         // The linker drops `.discard` sections, which hold notes for objtool.
         if section.is_code()
             || is_table
+            || section.name == descriptor::SECTION
             || !section.is_loaded()
             || section.name.starts_with(".discard")
         {

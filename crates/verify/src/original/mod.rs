@@ -11,6 +11,7 @@ use std::ops::Range;
 pub use families::hardened_name;
 pub use jump_tables::JumpTables;
 pub use links::{Link, Marks, Role};
+pub use pieces::REPLACEMENTS;
 
 use crate::elf::{Elf, FieldKind, Place, Reloc, Target};
 use crate::orc::Orc;
@@ -106,10 +107,12 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    pub fn analyze(elf: Elf<'a>, report: &mut Report) -> Result<Self, Error> {
+    /// With `keep_words`, the label and the alternate address before a function of a split module
+    /// count as its padding.
+    pub fn analyze(elf: Elf<'a>, keep_words: bool, report: &mut Report) -> Result<Self, Error> {
         let decoder = Decoder::new()?;
         let tables = Tables::read(&elf, None);
-        let (pieces, insns) = pieces::cut(&elf, &tables, &decoder, report)?;
+        let (pieces, insns) = pieces::cut(&elf, &tables, &decoder, keep_words, report)?;
         let mut program = Program {
             orc: Orc::read(&elf),
             marks: vec![Marks::default(); insns.len()],
@@ -206,6 +209,23 @@ impl<'a> Program<'a> {
     pub fn is_entry(&self, insn: usize) -> bool {
         let piece = self.piece_of(insn);
         piece.kind == PieceKind::Function && piece.entry_insn == insn
+    }
+
+    /// Whether the "instruction" is the words before a function of a split module.
+    pub fn is_alternate_address(&self, insn: usize) -> bool {
+        self.insns[insn].decoded.flow == x86::Flow::Data && insn < self.piece_of(insn).entry_insn
+    }
+
+    /// Whether a jump from `insn` to `place` stays in the function, and does not start it again.
+    pub fn stays_inside(&self, insn: usize, place: Place) -> bool {
+        let piece = self.piece_of(insn);
+        if piece.entry < place && place < piece.end {
+            return true;
+        }
+        self.spot_from(place, Some(self.insns[insn].piece())).is_some_and(|spot| {
+            self.pieces[self.piece_at(spot)].family == piece.family
+                && !matches!(spot, Spot::In(to, 0) if self.is_entry(to))
+        })
     }
 
     /// The instruction that holds `place`, or else the piece that it comes after.

@@ -8,9 +8,9 @@ use crate::elf::{Elf, FieldKind, Place, Reloc, Target};
 use crate::report::Report;
 use crate::tables::{Table, Tables};
 use crate::x86::{self, Decoded, Decoder, Flow, Stream, Via};
-use crate::{Error, Violation};
+use crate::{Error, Violation, descriptor};
 
-const REPLACEMENTS: &str = ".altinstr_replacement";
+pub const REPLACEMENTS: &str = ".altinstr_replacement";
 const AUXILIARY: &str = ".altinstr_aux";
 
 /// What symbols and tables say about one section. Each list is sorted.
@@ -29,10 +29,13 @@ pub fn cut(
     elf: &Elf,
     tables: &Tables,
     decoder: &Decoder,
+    keep_words: bool,
     report: &mut Report,
 ) -> Result<(Vec<Piece>, Vec<Insn>), Error> {
     let stream = decoder.stream()?;
-    let mut cutter = Cutter { elf, stream, report, pieces: Vec::new(), insns: Vec::new() };
+    let has_words = keep_words && elf.find(descriptor::SECTION).is_some();
+    let mut cutter =
+        Cutter { elf, has_words, stream, report, pieces: Vec::new(), insns: Vec::new() };
     for (index, outline) in outlines(elf, tables).iter().enumerate() {
         match elf.sections[index].name {
             _ if !elf.sections[index].is_code() => {}
@@ -79,6 +82,8 @@ fn outlines(elf: &Elf, tables: &Tables) -> Vec<Outline> {
 
 struct Cutter<'c, 'a> {
     elf: &'c Elf<'a>,
+    /// Whether a function may have a label and an alternate address before its padding.
+    has_words: bool,
     stream: Stream<'c, 'a>,
     report: &'c mut Report,
     pieces: Vec<Piece>,
@@ -129,25 +134,46 @@ impl Cutter<'_, '_> {
             }
             if end == entry {
                 let following = groups.get(next).map(|group| group[0].0);
-                end = following
-                    .map_or(data.len() as i64, |at| padding_start(data, outline, entry + 1, at));
+                end = following.map_or(data.len() as i64, |at| {
+                    let start = padding_start(data, outline, entry + 1, at);
+                    start - self.words_before(Place::new(section, start), entry + 1)
+                });
             }
             if end == entry {
                 continue;
             }
             let start = padding_start(data, outline, done, entry);
-            self.add_gap(Place::new(section, done), start, outline);
-            self.add_function(Place::new(section, start), end, aliases);
+            let words = self.words_before(Place::new(section, start), done);
+            self.add_gap(Place::new(section, done), start - words, outline);
+            self.add_function(Place::new(section, start), words, end, aliases);
             done = end;
         }
         self.add_gap(Place::new(section, done), data.len() as i64, outline);
     }
 
-    fn add_function(&mut self, start: Place, end: i64, aliases: &[(i64, usize)]) {
+    /// The bytes of the label and the alternate address before `start`, and not before `floor`.
+    fn words_before(&self, start: Place, floor: i64) -> i64 {
+        let is_hardened = self.elf.sections[start.section].name == descriptor::HARDENED_TEXT;
+        let bytes = if is_hardened { 16 } else { 8 };
+        let copy = || self.elf.pointer_at(start.plus(-8))?.place();
+        let is_copy = |it: Place| self.elf.sections[it.section].name == descriptor::HARDENED_TEXT;
+        if self.has_words && start.offset - bytes >= floor && copy().is_some_and(is_copy) {
+            bytes
+        } else {
+            0
+        }
+    }
+
+    fn add_function(&mut self, start: Place, words: i64, end: i64, aliases: &[(i64, usize)]) {
         let cold = split_cold_name(self.elf.symbols[aliases[0].1].name).is_some();
         let kind = if cold { PieceKind::Cold } else { PieceKind::Function };
+        let first = self.insns.len();
+        if words > 0 {
+            self.replace_with_data(first, start.plus(-words), start.offset);
+        }
         self.add_code(kind, start, aliases[0].0, end);
         if let Some(piece) = self.pieces.last_mut() {
+            (piece.start, piece.insns.start) = (start.plus(-words), first);
             piece.symbols = aliases.iter().map(|&(_, symbol)| symbol).collect();
         }
     }

@@ -70,7 +70,7 @@ fn locate(subject: &Subject, piece: &Piece, free: Option<Place>, glued: bool) ->
 
 impl Reader<'_, '_> {
     /// Reads the piece, and its gate if that is among `gates`.
-    fn read_base(&mut self, gates: &[Gate]) -> Step<Place> {
+    pub(super) fn read_base(&mut self, gates: &[Gate]) -> Step<Place> {
         let (body, traced) = self.program.body_of(self.piece);
         let mut gate = None;
         for insn in self.piece.insns.clone() {

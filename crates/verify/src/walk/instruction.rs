@@ -17,6 +17,7 @@ impl<'a> Reader<'_, 'a> {
             _ if bytes == x86::ENDBR => Violation::LostEndbr,
             CopyKind::Base => Violation::BaseCodeChanged,
             CopyKind::Hardened => Violation::HardenedCodeChanged,
+            CopyKind::Wrapper => Violation::BadWrapper,
         })?;
         self.place_instruction(insn, landing, start);
         Ok(())

@@ -3,17 +3,20 @@
 use std::ops::Range;
 
 use super::CountingProbe;
+use super::pic::Moves;
 use crate::Counts;
 use crate::elf::{Place, Target};
 use crate::original::{PieceKind, Program, Role, Spot};
 use crate::subject::Subject;
 use crate::x86::Flow;
 
-/// One of the two copies.
+/// One of the copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyKind {
     Base,
     Hardened,
+    /// The padding and the preamble of a moved function, which stay behind.
+    Wrapper,
 }
 
 /// The copy of an instruction, as offsets in the section of its piece.
@@ -86,6 +89,8 @@ pub struct Layout<'a> {
     pub complete: bool,
     pub base: CopyMap,
     pub hardened: CopyMap,
+    pub wrappers: CopyMap,
+    pub moves: Moves<'a>,
     /// For each piece, where a symbol says that its hardened copy is entered.
     pub hardened_entries: Vec<Option<Place>>,
     /// For each piece, whether its function has a hardened copy.
@@ -116,6 +121,8 @@ impl<'a> Layout<'a> {
             complete: true,
             base: empty(),
             hardened: empty(),
+            wrappers: empty(),
+            moves: Moves::default(),
             split: program.pieces.iter().map(|it| hardened_entries[it.family].is_some()).collect(),
             hardened_entries,
             gates: vec![None; program.pieces.len()],
@@ -134,6 +141,7 @@ impl<'a> Layout<'a> {
         match copy {
             CopyKind::Base => &self.base,
             CopyKind::Hardened => &self.hardened,
+            CopyKind::Wrapper => &self.wrappers,
         }
     }
 
@@ -141,7 +149,13 @@ impl<'a> Layout<'a> {
         match copy {
             CopyKind::Base => &mut self.base,
             CopyKind::Hardened => &mut self.hardened,
+            CopyKind::Wrapper => &mut self.wrappers,
         }
+    }
+
+    /// Whether the piece belongs to a function that moves.
+    pub fn moves(&self, piece: usize) -> bool {
+        self.moves.moved.get(piece) == Some(&true)
     }
 
     /// The copy of the very byte at `spot`.
@@ -185,6 +199,17 @@ impl<'a> Layout<'a> {
             let section = subject.pairing.sections[place.section]?;
             return Some(Target::Defined(Place::new(section, place.offset), weak));
         };
+        let from_moved = role == Role::Branch && from.is_some_and(|(piece, _)| self.moves(piece));
+        if let Spot::In(insn, 0) = spot
+            && self.moves(program.insns[insn].piece())
+            && program.is_entry(insn)
+            && !from_moved
+        {
+            return Some(Target::Defined(
+                self.wrappers.pieces[program.insns[insn].piece()]?.entry,
+                weak,
+            ));
+        }
         // Function pointers must compare equal, and a weak function may be overridden.
         let meets_gate = (role == Role::Address || weak.is_some())
             && matches!(spot, Spot::In(insn, 0) if program.is_entry(insn));
@@ -200,7 +225,9 @@ impl<'a> Layout<'a> {
             (program.pieces.iter().zip(&self.split))
                 .filter(|(piece, _)| piece.kind == PieceKind::Function)
         };
-        let data = program.insns.iter().filter(|insn| insn.decoded.flow == Flow::Data);
+        let data = program.insns.iter().filter(|insn| {
+            insn.decoded.flow == Flow::Data && program.pieces[insn.piece()].kind == PieceKind::Gap
+        });
         Counts {
             functions: functions().count(),
             hardened: functions().filter(|&(_, &split)| split).count(),

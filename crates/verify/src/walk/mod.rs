@@ -7,6 +7,7 @@ mod instruction;
 mod instrumented;
 mod layout;
 mod locate;
+pub mod pic;
 mod pointer_checks;
 mod reader;
 mod stack_checks;
@@ -17,6 +18,7 @@ pub use layout::{CopyKind, Layout, Reference, Span, Unwind};
 
 use crate::report::Report;
 use crate::subject::Subject;
+use crate::x86::Decoder;
 
 /// The routines and variables of `elfsplit.ko` that inserted code uses.
 pub mod imports {
@@ -33,15 +35,21 @@ pub mod imports {
 }
 
 /// Walks all code. The walk of a piece ends at its first violation.
-pub fn walk<'a>(subject: &Subject<'a>, report: &mut Report) -> Layout<'a> {
+pub fn walk<'a>(subject: &Subject<'a>, decoder: &Decoder, report: &mut Report) -> Layout<'a> {
     let mut layout = Layout::new(&subject.program, locate::hardened_entries(subject, report));
     // Without its records, a probe cannot be told from other code.
-    if subject.probe_table.as_ref().is_some_and(|table| !table.is_readable) {
+    if subject.probe_table.as_ref().is_some_and(|table| !table.is_readable)
+        || subject.pic.as_ref().is_some_and(|pic| !pic.is_sound)
+    {
         layout.complete = false;
         return layout;
     }
-    base::walk(subject, &mut layout, report);
-    hardened::walk(subject, &mut layout, report);
+    if let Some(descriptor) = &subject.pic {
+        pic::walk(subject, descriptor, decoder, &mut layout, report);
+    } else {
+        base::walk(subject, &mut layout, report);
+        hardened::walk(subject, &mut layout, report);
+    }
     layout.spans.sort_unstable_by_key(|span| span.start);
     layout
 }

@@ -20,6 +20,8 @@ pub struct Reader<'w, 'a> {
     pub index: usize,
     pub copy: CopyKind,
     pub start: Place,
+    /// Where the copy starts, without its padding.
+    pub entry: Place,
     pub here: Place,
     /// The bytes and the relocations from the cursor on.
     pub bytes: &'a [u8],
@@ -37,14 +39,16 @@ impl<'w, 'a> Reader<'w, 'a> {
         start: Place,
     ) -> Self {
         let relocs = &subject.output.sections[start.section].relocs;
+        let piece = &subject.program.pieces[index];
         Reader {
             subject,
             program: &subject.program,
             layout,
-            piece: &subject.program.pieces[index],
+            piece,
             index,
             copy,
             start,
+            entry: start.plus(piece.entry.offset - piece.start.offset),
             here: start,
             bytes: subject.output.bytes_from(start),
             relocs: &relocs[relocs.partition_point(|reloc| reloc.end() <= start.offset)..],
@@ -61,8 +65,8 @@ impl<'w, 'a> Reader<'w, 'a> {
     ) -> Option<Place> {
         match read(&mut self) {
             Ok(code_end) => {
-                let entry = self.start.plus(self.piece.entry.offset - self.piece.start.offset);
-                let placed = PlacedPiece { start: self.start, entry, code_end, end: self.here };
+                let placed =
+                    PlacedPiece { start: self.start, entry: self.entry, code_end, end: self.here };
                 self.layout.map_mut(self.copy).pieces[self.index] = Some(placed);
                 Some(self.here)
             }
@@ -102,7 +106,7 @@ impl<'w, 'a> Reader<'w, 'a> {
     }
 
     /// The target of an instruction that is `head`, a relative field of this kind, and `tail`.
-    fn peek_relative(&self, head: &[u8], kind: FieldKind, tail: &[u8]) -> Option<Target<'a>> {
+    pub fn peek_relative(&self, head: &[u8], kind: FieldKind, tail: &[u8]) -> Option<Target<'a>> {
         let (field, rest) = self.bytes.strip_prefix(head)?.split_at_checked(kind.width())?;
         rest.starts_with(tail).then_some(())?;
         let length = head.len() + field.len() + tail.len();
@@ -128,6 +132,13 @@ impl<'w, 'a> Reader<'w, 'a> {
     ) -> Option<()> {
         (self.peek_relative(head, FieldKind::Relative32, tail)? == Target::Import(name, 0))
             .then(|| self.advance(head.len() + 4 + tail.len(), unwind))
+    }
+
+    /// Moves over an instruction whose last field is relative and leads into `section`.
+    pub fn take_place(&mut self, head: &[u8], section: usize, unwind: Unwind) -> Option<Place> {
+        let place = self.peek_relative(head, FieldKind::Relative32, &[])?.place()?;
+        (place.section == section).then(|| self.advance(head.len() + 4, unwind))?;
+        Some(place)
     }
 
     /// Moves over an inserted call of the import `name`.

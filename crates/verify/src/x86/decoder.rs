@@ -1,7 +1,7 @@
 //! Decodes instructions: capstone gives the length, and the opcode gives the kind.
 
 use capstone::DisasmIter;
-use capstone::arch::x86::{ArchMode, X86Reg};
+use capstone::arch::x86::{ArchMode, X86Operand, X86OperandType, X86Reg};
 use capstone::prelude::*;
 
 use super::encoding::{Encoding, map};
@@ -83,6 +83,38 @@ impl Decoder {
             Some(detail.regs_write().iter().any(|id| parts.contains(&id.0.into())))
         };
         written().unwrap_or(true)
+    }
+
+    /// The general registers that the instruction reads or writes, as a bit mask.
+    pub fn registers_touched(&self, bytes: &[u8]) -> Option<u16> {
+        self.with_operands(bytes, |operands, detail| {
+            let named = operands.iter().filter_map(|operand| match operand.op_type {
+                X86OperandType::Reg(id) => Some(id),
+                _ => None,
+            });
+            let implied = detail.regs_read().iter().chain(detail.regs_write()).copied();
+            let number = |id: RegId| (0..16).find(|&it| register_parts(it).contains(&id.0.into()));
+            Some(named.chain(implied).filter_map(number).fold(0, |all, it| all | 1 << it))
+        })
+    }
+
+    /// How many bytes of memory the instruction's operand covers.
+    pub fn access_width(&self, bytes: &[u8]) -> Option<u8> {
+        self.with_operands(bytes, |operands, _| {
+            let is_memory = |it: &&X86Operand| matches!(it.op_type, X86OperandType::Mem(_));
+            operands.iter().find(is_memory).map(|it| it.size).filter(|&size| size > 0)
+        })
+    }
+
+    fn with_operands<T>(
+        &self,
+        bytes: &[u8],
+        read: impl FnOnce(&[X86Operand], &InsnDetail) -> Option<T>,
+    ) -> Option<T> {
+        let decoded = self.detailed.disasm_count(bytes, 0, 1).ok()?;
+        let detail = self.detailed.insn_detail(decoded.first()?).ok()?;
+        let operands: Vec<_> = detail.arch_detail().x86()?.operands().collect();
+        read(&operands, &detail)
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Encoding<'a> {
     pub rex: u8,
     /// Whether there is a VEX or EVEX prefix.
     pub vector: bool,
+    /// The bytes between the prefixes and the opcode.
+    escape: &'a [u8],
     pub map: u8,
     pub opcode: u8,
     /// The offset of the first byte after the opcode.
@@ -47,11 +49,27 @@ impl<'a> Encoding<'a> {
             prefixes: &bytes[..front - usize::from(rex.is_some())],
             rex: rex.unwrap_or(0),
             vector,
+            escape: &bytes[front..front + escape],
             map,
             opcode,
             tail_at: front + escape + 1,
             tail,
         })
+    }
+
+    /// The VEX or EVEX prefix, if there is one.
+    pub fn vector_prefix(&self) -> &'a [u8] {
+        if self.vector { self.escape } else { &[] }
+    }
+
+    /// Takes the bits of REX from the VEX or EVEX prefix, if there is one.
+    pub fn with_vector_rex(mut self) -> Self {
+        self.rex = match *self.vector_prefix() {
+            [0xc5, only] => 0x40 | !only >> 5 & 4,
+            [_, first, second, ..] => 0x40 | second >> 4 & 8 | !first >> 5,
+            _ => self.rex,
+        };
+        self
     }
 
     /// The map and the opcode, unless this is a vector instruction.

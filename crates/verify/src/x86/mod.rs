@@ -3,15 +3,20 @@
 mod decoder;
 mod encoding;
 pub mod flags;
+mod operation;
+mod registers;
 mod stack;
 
 pub use decoder::{Decoded, Decoder, Flow, Stream, Via};
 pub use encoding::{Encoding, map, nop_length, signed};
+pub use operation::Operation;
+pub use registers::{Uses, may_name};
 pub use stack::StackEffect;
 
 pub const RSP: u8 = 4;
 pub const RBP: u8 = 5;
 pub const RDI: u8 = 7;
+pub const R10: u8 = 10;
 pub const R11: u8 = 11;
 
 /// The general registers, by their number in an encoding.
@@ -21,6 +26,7 @@ pub const REGISTERS: [&str; 16] = [
 ];
 
 pub const INT3: u8 = 0xcc;
+pub const RET: u8 = 0xc3;
 pub const CALL: u8 = 0xe8;
 pub const JMP: u8 = 0xe9;
 pub const SHORT_JMP: u8 = 0xeb;

@@ -55,7 +55,7 @@ impl Frames {
                 frame.needs(Arguments::OnStack);
             }
             for insn in piece.original_body() {
-                frame.note_access(program, insn);
+                frame.note_access(program, insn, program[owner].is_traced());
                 if !is_exit(program, insn) {
                     continue;
                 }
@@ -112,12 +112,15 @@ impl Frame {
         self.obstacle_to_encryption.get_or_insert((what, insn.label));
     }
 
-    fn note_access(&mut self, program: &Program, insn: &Insn) {
+    fn note_access(&mut self, program: &Program, insn: &Insn, is_compiled: bool) {
         // The register that the caller's stack pointer is found from, and how far above it that is.
         let (register, distance) = match program.orc.base(insn.unwind) {
             Base::Stack(distance) if insn.is(Traits::ON_STACK) => (Register::RSP, distance.into()),
             Base::Register(RBP) => (Register::RBP, 16),
-            Base::Undefined if insn.is(Traits::ON_STACK) => return self.needs(Arguments::OnStack),
+            // Without ORC, any access of compiled code may be to an argument.
+            Base::Undefined if insn.is(Traits::ON_STACK) && is_compiled => {
+                return self.needs(Arguments::TooMany);
+            }
             _ => return,
         };
         let decoded = decode_one(program.bytes(insn));

@@ -1,5 +1,6 @@
 //! Makes a module count its calls, their bytes and their context.
 
+mod calling_convention;
 mod hints;
 mod kernel_types;
 mod plan;

@@ -9,16 +9,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use btf::{Field, Fields, Namespace, Shape as Form, Type};
 use elfmodel::{Error, Result};
 
+use super::calling_convention::{Places, RESULT_OFFSET};
 use super::hints::{Hint, Hints, Length, Subject, TypeName};
 use super::kernel_types::ModuleTypes;
 
 /// The shape of what has no known type.
 pub(super) const UNKNOWN: u32 = 0;
-
-/// Offsets in `struct elfsplit_arguments`, which the arguments on the stack follow.
-const ARGUMENT_REGISTERS: u32 = 6;
-const RESULT_OFFSET: u32 = 48;
-const STACK_OFFSET: u32 = 56;
 
 /// The walk reads no more pointers than this.
 const MAX_LINKS: usize = 2048;
@@ -413,17 +409,12 @@ fn repeated(links: &[Link], element_size: u32, count: u32) -> Vec<Link> {
     elements.flat_map(of_element).take(MAX_LINKS).collect()
 }
 
-/// Gives each parameter the offset at which the x86-64 calling convention puts it.
+/// Gives each parameter its offset. One in a vector register has none, and is no pointer or length.
 fn placed<'t>(mut parameters: Vec<Field<'t>>, result: Type) -> Vec<Field<'t>> {
-    // A large result goes where a hidden first argument points.
-    let (mut registers, mut stack) = (u32::from(result.size() > 16), STACK_OFFSET);
+    let mut places = Places::new(result.size());
     for parameter in &mut parameters {
-        let words = parameter.ty.size().div_ceil(8);
-        if words <= 2 && registers + words <= ARGUMENT_REGISTERS {
-            (parameter.offset, registers) = (registers * 8, registers + words);
-        } else {
-            (parameter.offset, stack) = (stack, stack.saturating_add(words.saturating_mul(8)));
-        }
+        let is_floating = matches!(parameter.ty.plain().name(), "float" | "double");
+        parameter.offset = places.next(parameter.ty.size(), is_floating).unwrap_or(RESULT_OFFSET);
     }
     parameters
 }

@@ -23,16 +23,32 @@ static int on_printer(struct kprobe *probe, struct pt_regs *regs)
 	return 0;
 }
 
-static bool find_moved(const struct elfsplit_frame *frame, void *has_moved)
+struct trace {
+	bool has_moved;
+	/* The frames of the report itself, which end at its trap. */
+	unsigned int seen, skipped;
+};
+
+static bool find_moved(const struct elfsplit_frame *frame, void *data)
 {
-	*(bool *)has_moved = frame->address != frame->loaded_address || frame->handle;
-	return !*(bool *)has_moved;
+	struct trace *trace = data;
+
+	if (frame->has_registers && !trace->skipped)
+		trace->skipped = trace->seen;
+	trace->seen++;
+	trace->has_moved = frame->address != frame->loaded_address || frame->handle;
+	return !trace->has_moved;
 }
 
-static bool print_frame(const struct elfsplit_frame *frame, void *unused)
+static bool print_frame(const struct elfsplit_frame *frame, void *data)
 {
 	const char *doubt = frame->is_unreliable ? "? " : "";
+	struct trace *trace = data;
 
+	if (trace->skipped) {
+		trace->skipped--;
+		return true;
+	}
 	if (frame->has_registers)
 		pr_warn(" %s%pS (interrupted)\n", doubt, (void *)frame->loaded_address);
 	else
@@ -43,12 +59,12 @@ static bool print_frame(const struct elfsplit_frame *frame, void *unused)
 /* An oops and a WARN each list the modules once. Their own trace ends at moved code or a fresh stack. */
 static int on_report(struct kprobe *probe, struct pt_regs *regs)
 {
-	bool has_moved = false;
+	struct trace trace = { };
 
-	elfsplit_walk_frames(find_moved, &has_moved);
-	if (has_moved) {
+	elfsplit_walk_frames(find_moved, &trace);
+	if (trace.has_moved) {
 		pr_warn("call trace through moved code:\n");
-		elfsplit_walk_frames(print_frame, NULL);
+		elfsplit_walk_frames(print_frame, &trace);
 	}
 	return 0;
 }

@@ -70,7 +70,10 @@ struct elfsplit_checkpoint {
 	struct elfsplit_callee_saved registers;
 	/* The caller's stack pointer, just above the return address. */
 	unsigned long sp;
-	unsigned long return_address;
+	/* The place of the call as it was loaded, past any wrapper. */
+	unsigned long caller;
+	/* Set on a violation: the fresh stacks that are given up, linked by their "previous". */
+	struct elfsplit_stack_top *skipped_stacks;
 	unsigned long irq_flags;
 	int preempt_count;
 	int rcu_depth;
@@ -78,7 +81,8 @@ struct elfsplit_checkpoint {
 
 DECLARE_PER_CPU(unsigned long, elfsplit_entries);
 
-bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp);
+bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp,
+			  unsigned long ip);
 struct elfsplit_checkpoint *elfsplit_checkpoint_at(unsigned long sp);
 void elfsplit_forget_task_checkpoints(void);
 int elfsplit_gate_init(void);

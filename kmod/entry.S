@@ -52,6 +52,7 @@
 	.endr
 	mov	%rsp, %rdi
 	lea	(CALLEE_SAVED_SIZE + SCRATCH_SIZE + 8 + \pushed + 8)(%rsp), %rsi
+	mov	(CALLEE_SAVED_SIZE + SCRATCH_SIZE)(%rsp), %rdx
 	call	elfsplit_gate_atomic
 	test	%al, %al
 	.irp register, rbx, rbp, r12, r13, r14, r15

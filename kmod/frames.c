@@ -4,6 +4,7 @@
  * know: far addresses, encrypted return addresses, entries and fresh stacks.
  */
 
+#include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
 #include <asm/unwind.h>
 
@@ -107,24 +108,69 @@ noinline void elfsplit_walk_frames(bool (*visit)(const struct elfsplit_frame *fr
 	local_irq_restore(flags);
 }
 
-static bool abandon(const struct elfsplit_frame *frame, void *unused)
+/* The caller of a function that is at ip, and has nothing but its return address below sp. */
+unsigned long elfsplit_caller_at(unsigned long ip, unsigned long sp)
 {
-	struct elfsplit_handle __percpu *handle;
+	struct elfsplit_frame frame = { .sp = sp };
+	unsigned long key = 0, flags;
 
-	if (frame->is_unreliable || !frame->handle)
-		return !frame->is_unreliable;
-	/* Once only, should the task oops on its way out. */
-	handle = (struct elfsplit_handle __percpu __force *)xchg(frame->handle, 0);
-	if (handle)
-		this_cpu_inc(handle->exits);
-	if (handle && frame->stack)
-		elfsplit_abandon_stack(frame->stack);
-	return true;
+	local_irq_save(flags);
+	locate(&frame, ip, &key);
+	locate(&frame, ((unsigned long *)sp)[-1], &key);
+	local_irq_restore(flags);
+	note_entry(&frame);
+	return elfsplit_caller_of(&frame);
 }
 
-/* The running task will return from none of its entries. One that is not found stays open. */
+/* The caller of the frame before, which may have called it through a wrapper. */
+unsigned long elfsplit_caller_of(const struct elfsplit_frame *frame)
+{
+	return frame->handle ? elfsplit_loaded_address(frame->handle[1]) : frame->loaded_address;
+}
+
+/* Counts the exit of an entry that will not return. Once only, should the task oops on its way out. */
+bool elfsplit_close_entry(unsigned long *place)
+{
+	struct elfsplit_handle __percpu *handle = (struct elfsplit_handle __percpu __force *)xchg(place, 0);
+
+	if (handle)
+		this_cpu_inc(handle->exits);
+	return handle;
+}
+
+/* The bug that ends a task may have overwritten the top of a fresh stack. */
+static bool is_on_a_stack(unsigned long *place)
+{
+	unsigned long word;
+
+	return IS_ALIGNED((unsigned long)place, sizeof(word)) && !get_kernel_nofault(word, place) &&
+	       (object_is_on_stack(place) || elfsplit_in_arena((unsigned long)place));
+}
+
+static bool abandon(const struct elfsplit_frame *frame, void *unused)
+{
+	if (!frame->is_unreliable && frame->handle && !frame->stack)
+		elfsplit_close_entry(frame->handle);
+	return !frame->is_unreliable;
+}
+
+/*
+ * The running task will return from none of its entries. Fresh stacks lead to one another whatever
+ * has become of their frames. Any other entry stays open unless the unwinder finds it.
+ */
 void elfsplit_abandon_entries(void)
 {
-	if (elfsplit_arena.start)
-		elfsplit_walk_frames(abandon, NULL);
+	unsigned long *sp = (unsigned long *)current_stack_pointer;
+
+	if (!elfsplit_arena.start)
+		return;
+	elfsplit_walk_frames(abandon, NULL);
+	while (elfsplit_in_arena((unsigned long)sp)) {
+		struct elfsplit_stack_top *top = elfsplit_top_of((unsigned long)sp);
+
+		sp = top->previous;
+		if (!elfsplit_abandon_stack(top) || !is_on_a_stack(sp))
+			break;
+		elfsplit_close_entry(sp);
+	}
 }

@@ -9,6 +9,7 @@
 #include <linux/string.h>
 
 #include "elfsplit.h"
+#include "moving.h"
 
 /* Task, softirq, hardirq and NMI, as interrupt_context_level() numbers them. */
 #define LEVELS		4
@@ -45,12 +46,24 @@ static noinline void make_room(struct elfsplit_checkpoint *open)
 {
 	unsigned int victim = MAX_CHECKPOINTS - 1;
 
-	while (victim && !elfsplit_is_hardened(open[victim].return_address - 1))
+	while (victim && !elfsplit_is_hardened(open[victim].caller - 1))
 		victim--;
 	memmove(&open[victim], &open[victim + 1], (MAX_CHECKPOINTS - 1 - victim) * sizeof(*open));
 }
 
-notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp)
+/* An entry has returned unless it is above sp on the same stack, or on one that a fresh stack leads to. */
+static notrace bool may_be_open(const struct elfsplit_checkpoint *entry, unsigned long sp)
+{
+	while (entry->sp - sp - 1 >= THREAD_SIZE) {
+		if (!elfsplit_in_arena(sp))
+			return false;
+		sp = (unsigned long)elfsplit_top_of(sp)->previous;
+	}
+	return true;
+}
+
+notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp,
+				  unsigned long ip)
 {
 	unsigned int level = interrupt_context_level();
 	struct elfsplit_checkpoint *open, *checkpoint;
@@ -60,10 +73,9 @@ notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers,
 		return false;
 	this_cpu_inc(elfsplit_entries);
 
-	/* An entry that is not above this one on the same stack has returned. */
 	open = raw_cpu_ptr(checkpoints)->levels[level];
 	count = raw_cpu_read(elfsplit_checkpoint_counts[level]);
-	while (count && open[count - 1].sp - sp - 1 >= THREAD_SIZE)
+	while (count && !may_be_open(&open[count - 1], sp))
 		count--;
 	if (count < MAX_CHECKPOINTS)
 		count++;
@@ -74,7 +86,7 @@ notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers,
 	checkpoint = &open[count - 1];
 	checkpoint->registers = *registers;
 	checkpoint->sp = sp;
-	checkpoint->return_address = ((unsigned long *)sp)[-1];
+	checkpoint->caller = elfsplit_arena.start ? elfsplit_caller_at(ip, sp) : ((unsigned long *)sp)[-1];
 	checkpoint->irq_flags = arch_local_save_flags();
 	checkpoint->preempt_count = preempt_count();
 	checkpoint->rcu_depth = rcu_preempt_depth();

@@ -134,6 +134,7 @@ extern struct list_head elfsplit_placements;
 
 int elfsplit_place(struct module *module, const struct elfsplit_pic *layout);
 void elfsplit_note_going(struct module *module);
+bool elfsplit_has_lingering_calls(void);
 bool elfsplit_reap_placements(void);
 void elfsplit_placements_exit(void);
 
@@ -170,7 +171,7 @@ static inline struct elfsplit_stack_top *elfsplit_top_of(unsigned long sp)
 
 struct elfsplit_stack_top *elfsplit_take_stack(void);
 void elfsplit_give_stack(struct elfsplit_stack_top *top);
-void elfsplit_abandon_stack(struct elfsplit_stack_top *top);
+bool elfsplit_abandon_stack(struct elfsplit_stack_top *top);
 int elfsplit_stock_stacks(void);
 void elfsplit_move_stacks(void);
 bool elfsplit_reap_stacks(void);
@@ -203,6 +204,9 @@ struct elfsplit_frame {
 };
 
 void elfsplit_walk_frames(bool (*visit)(const struct elfsplit_frame *frame, void *data), void *data);
+unsigned long elfsplit_caller_at(unsigned long ip, unsigned long sp);
+unsigned long elfsplit_caller_of(const struct elfsplit_frame *frame);
+bool elfsplit_close_entry(unsigned long *place);
 void elfsplit_abandon_entries(void);
 
 /* enter.S: where each kind of entry goes on when moved code returns. */

@@ -13,6 +13,8 @@
 #include "elfsplit.h"
 #include "moving.h"
 
+#define STRAGGLER_WAIT (2 * HZ)
+
 /* A module names it to show that it needs placing. */
 extern const char __elfsplit_placed;
 const char __elfsplit_placed;
@@ -202,11 +204,41 @@ int elfsplit_place(struct module *module, const struct elfsplit_pic *layout)
 	return err;
 }
 
+static bool has_open_entries(const struct elfsplit_placement *placement)
+{
+	const struct elfsplit_mapping *mapping;
+
+	list_for_each_entry(mapping, &placement->mappings, link) {
+		if (!elfsplit_is_drained(mapping))
+			return true;
+	}
+	return false;
+}
+
+/* A thread that has let go of its module is about to end. Unwinding it then needs the module's tables. */
+static void await_stragglers(const struct module *module)
+{
+	const struct elfsplit_placement *placement;
+	unsigned long deadline = jiffies + STRAGGLER_WAIT;
+	bool is_open;
+
+	do {
+		is_open = false;
+		mutex_lock(&elfsplit_moving_mutex);
+		list_for_each_entry(placement, &elfsplit_placements, link)
+			is_open |= placement->module == module && has_open_entries(placement);
+		mutex_unlock(&elfsplit_moving_mutex);
+		if (is_open)
+			msleep(20);
+	} while (is_open && time_before(jiffies, deadline));
+}
+
 /* For any module. Its code may yet run, to read a parameter or to free one, so it stays mapped. */
 void elfsplit_note_going(struct module *module)
 {
 	struct elfsplit_placement *placement;
 
+	await_stragglers(module);
 	mutex_lock(&elfsplit_moving_mutex);
 	list_for_each_entry(placement, &elfsplit_placements, link) {
 		if (placement->module == module) {
@@ -222,6 +254,24 @@ void elfsplit_note_going(struct module *module)
 static bool is_freed(const struct elfsplit_placement *placement)
 {
 	return page_ref_count(placement->pages[ELFSPLIT_TEXT][0]) == 1;
+}
+
+/* A call that lingers will return to enter.S, or never. Unloading had better fail than wait for it. */
+static void pin_while_lingering(void)
+{
+	static bool is_pinned;
+
+	if (!is_pinned && !list_empty(&lingering)) {
+		is_pinned = try_module_get(THIS_MODULE);
+	} else if (is_pinned && list_empty(&lingering)) {
+		module_put(THIS_MODULE);
+		is_pinned = false;
+	}
+}
+
+bool elfsplit_has_lingering_calls(void)
+{
+	return !list_empty(&lingering);
 }
 
 /* Removes what is left of modules that are gone. Returns whether one is still going. */
@@ -250,6 +300,7 @@ bool elfsplit_reap_placements(void)
 			elfsplit_free_mapping(mapping);
 		}
 	}
+	pin_while_lingering();
 	return is_going;
 }
 
@@ -264,7 +315,8 @@ void elfsplit_placements_exit(void)
 	elfsplit_stop_mover();
 	do {
 		mutex_lock(&elfsplit_moving_mutex);
-		is_waiting = elfsplit_reap_placements() || elfsplit_reap_stacks() || !list_empty(&lingering);
+		is_waiting = elfsplit_reap_placements() || elfsplit_reap_stacks() ||
+			     elfsplit_has_lingering_calls();
 		mutex_unlock(&elfsplit_moving_mutex);
 		if (is_waiting && !--patience)
 			pr_notice("waiting for a call to leave a module that is gone\n");

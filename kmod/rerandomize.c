@@ -114,7 +114,9 @@ static int run(void *unused)
 		poll = reap_mappings();
 		if (elfsplit_reap_placements())
 			poll = QUICK_POLL_MS;
-		if (elfsplit_reap_stacks() || (elfsplit_stack_count && elfsplit_stock_stacks()))
+		if (elfsplit_reap_stacks() || elfsplit_has_lingering_calls())
+			poll = poll ?: SLOW_POLL_MS;
+		if (elfsplit_stack_count && elfsplit_stock_stacks())
 			poll = poll ?: SLOW_POLL_MS;
 		mutex_unlock(&elfsplit_moving_mutex);
 

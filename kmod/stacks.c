@@ -96,12 +96,18 @@ notrace void elfsplit_give_stack(struct elfsplit_stack_top *top)
 	llist_add(&top->stack->link, &used);
 }
 
-/* The running task will never give it back, and may need it to its end. */
-void elfsplit_abandon_stack(struct elfsplit_stack_top *top)
+/* The running task will never give it back, and may need it to its end. Returns whether that is news. */
+bool elfsplit_abandon_stack(struct elfsplit_stack_top *top)
 {
-	top->stack->last_user = get_task_struct(current);
-	llist_add(&top->stack->link, &abandoned);
+	/* Not top->stack, which an overflow can reach. */
+	struct elfsplit_stack *stack = (struct elfsplit_stack *)page_private(vmalloc_to_page(top));
+
+	if (stack->last_user)
+		return false;
+	stack->last_user = get_task_struct(current);
+	llist_add(&stack->link, &abandoned);
 	irq_work_queue(&wake_later);
+	return true;
 }
 
 static void offer(struct elfsplit_stack *stack)
@@ -133,8 +139,10 @@ static void free_unmapped(struct elfsplit_stack *stack)
 {
 	unsigned int i;
 
-	for (i = 0; i < STACK_PAGES && stack->pages[i]; i++)
+	for (i = 0; i < STACK_PAGES && stack->pages[i]; i++) {
+		set_page_private(stack->pages[i], 0);
 		__free_page(stack->pages[i]);
+	}
 	kfree(stack);
 }
 
@@ -163,6 +171,7 @@ static int add_stack(void)
 		stack->pages[i] = alloc_page(GFP_KERNEL | __GFP_ZERO);
 		if (!stack->pages[i])
 			break;
+		set_page_private(stack->pages[i], (unsigned long)stack);
 	}
 	if (i < STACK_PAGES || map_anew(stack)) {
 		free_unmapped(stack);

@@ -53,6 +53,15 @@ struct search {
 	struct elfsplit_checkpoint *entry;
 };
 
+/* Hardened code also calls itself through wrappers, and then perhaps past the gate. */
+static bool is_outer_entry(const struct elfsplit_frame *frame)
+{
+	const struct elfsplit_checkpoint *checkpoint = elfsplit_checkpoint_at(frame->sp);
+	unsigned long caller = elfsplit_caller_of(frame);
+
+	return checkpoint && checkpoint->caller == caller && !elfsplit_is_hardened(caller - 1);
+}
+
 static bool look_for_entry(const struct elfsplit_frame *frame, void *data)
 {
 	bool is_hardened = elfsplit_is_hardened(frame->loaded_address - 1);
@@ -61,6 +70,8 @@ static bool look_for_entry(const struct elfsplit_frame *frame, void *data)
 	if (frame->has_registers || frame->is_unreliable)
 		return false;
 	if (search->has_seen_hardened && !is_hardened) {
+		if (frame->handle && !frame->is_hooked && !is_outer_entry(frame))
+			return true;
 		search->entry = elfsplit_checkpoint_at(frame->sp);
 		/* Moved code may have encrypted it. A tracer's hook stays. */
 		if (search->entry && !frame->is_hooked)
@@ -83,6 +94,32 @@ static struct elfsplit_checkpoint *find_entry(void)
 	return search.entry;
 }
 
+/* Closes the entries into moved code that lie between a violation and a checkpoint. */
+static bool skip_entry(const struct elfsplit_frame *frame, void *data)
+{
+	struct elfsplit_checkpoint *entry = data;
+
+	if (frame->sp == entry->sp)
+		return false;
+	if (frame->handle)
+		elfsplit_close_entry(frame->handle);
+	if (frame->stack) {
+		frame->stack->previous = (unsigned long *)entry->skipped_stacks;
+		entry->skipped_stacks = frame->stack;
+	}
+	return true;
+}
+
+static void give_stacks(struct elfsplit_stack_top *top)
+{
+	struct elfsplit_stack_top *next;
+
+	for (; top; top = next) {
+		next = (struct elfsplit_stack_top *)top->previous;
+		elfsplit_give_stack(top);
+	}
+}
+
 /* Undoes what the abandoned frames did to preemption and RCU. Their locks stay taken. */
 static void leave_sections(int preempt_count_before, int rcu_depth_before)
 {
@@ -99,6 +136,7 @@ long elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
 	struct elfsplit_checkpoint entry = *checkpoint;
 	bool ends_task = in_task() && !(current->flags & PF_KTHREAD) && !is_idle_task(current);
 
+	give_stacks(entry.skipped_stacks);
 	report(check, ip, cause, ends_task ? "the call fails and the process is killed" : "the call fails");
 	if (ends_task)
 		send_sig(SIGKILL, current, 1);
@@ -161,6 +199,8 @@ void elfsplit_violation(int check, unsigned long ip, const char *cause)
 	ip = elfsplit_loaded_address(ip);
 	entry = preempt_count() ? find_entry() : NULL;
 	if (entry) {
+		entry->skipped_stacks = NULL;
+		elfsplit_walk_frames(skip_entry, entry);
 		elfsplit_rewind_to_entry(check, ip, cause, entry, entry->sp);
 	} else if (in_task() && !is_idle_task(current)) {
 		elfsplit_abandon_entries();

@@ -129,6 +129,8 @@ modprobe elfsplit
 is "a binding outlasts a reload" "1 " "$(ask cat $SPLIT/harden) $(status users)"
 hardened modprobe where
 is "a call from init code" hardened "$(cat /proc/where/init)"
+# This matters only if it has been converted to move.
+echo 5 >$SPLIT/rerandomize_ms
 IRQ0=$(cut -d, -f1 /sys/module/where/parameters/irqs)
 modprobe e1000
 

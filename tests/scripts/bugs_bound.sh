@@ -13,9 +13,12 @@ stopped() {
 	is "$1 is reported once" 1 "$(echo "$log" | grep -c 'elfsplit:')"
 }
 at() {
-	echo "violation at $1[.a-z0-9]*__hdn\+0x[0-9a-f]+/0x[0-9a-f]+ \[${2:-bugs}\]:"
+	echo "violation at $1[.a-z0-9]*__hdn(\.moved)?\+0x[0-9a-f]+/0x[0-9a-f]+ \[${2:-bugs}\]:"
 }
 KILLED=137
+
+# This matters only if the modules have been converted to move.
+echo 5 >$SPLIT/rerandomize_ms
 
 is "cleared stack" "zeros zeros zeros" "$(hardened cat /proc/bugs/stale)"
 is "cleared moved stack" "hardened zeros" "$(hardened cat /proc/shapes/moved_stack)"
@@ -47,6 +50,10 @@ done
 
 stopped bugs/pointer_after_many_entries $KILLED "fptr $(at descend_then_fail) .*the call fails"
 has "the lock's holder goes on after many entries" "holder got 0$" "$(dmesg)"
+stopped bugs/pointer_below_fixup $KILLED "fptr $(at call_null) .*the call fails"
+has "the outermost entry fails, not one between" "holder got 0$" "$(dmesg)"
+stopped bugs/recursion_by_pointer $KILLED "stack-check $(at descend_for_ever) .*the call fails"
+has "the same after calls through pointers" "holder got 0$" "$(dmesg)"
 
 taskset -p 1 $$ >/dev/null
 stopped bugs/pointer_with_fpu $KILLED "fptr $(at call)"
@@ -64,8 +71,10 @@ stopped bugs/recursion_in_worker 0 "stack-check $(at weigh) .*stopped for good \
 stopped bugs/recursion_in_thread 0 "stack-check $(at weigh) .*the task ends \(bugs"
 echo 0 >$SPLIT/hdn_all
 
-is "violations are counted" "13 11" "$(status 'stack-check violations') $(status 'fptr violations')"
-is "by module too" "hardenings=stack-check,stack-clear,fptr violations=23" "$(status 'module bugs')"
+is "violations are counted" "14 12" "$(status 'stack-check violations') $(status 'fptr violations')"
+is "by module too" "hardenings=stack-check,stack-clear,fptr violations=25" "$(status 'module bugs')"
 is "the module still works" "21 14 7 3" "$(hardened cat /proc/bugs/good_pointers)"
+sleep 1
+lacks "no violation holds on to a mapping" "oldest_ms=[0-9]{4}" "$(cat $SPLIT/status)"
 sync
 echo "done"

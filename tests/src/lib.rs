@@ -6,6 +6,7 @@
 //! | `scripts/` | what they run in the guest |
 //! | `programs/`, `modules/` | C programs and kernel modules for the guest |
 
+mod checks;
 mod fixtures;
 mod frontier;
 mod host;
@@ -13,6 +14,7 @@ mod payload;
 mod rewrite;
 mod workloads;
 
+pub use checks::{assert_all_ok, run_checks};
 pub use fixtures::{
     c_program, elfsplit_binary, partition_binary, stock_kernel, stock_module, test_module,
     test_modules,

@@ -6,14 +6,12 @@ use std::fs;
 use std::time::Duration;
 
 use elfsplit::SplitOptions;
-use guest::{Failure, Guest, Kernel, Outcome, Series};
+use guest::{Failure, Guest, Kernel, Series};
 use product_tests::{
-    OrFail, Rewrite, c_program, elfsplit_binary, rewritten_modules, scratch_folder, stock_kernel,
-    succeeded, test_modules,
+    OrFail, Rewrite, assert_all_ok, c_program, elfsplit_binary, rewritten_modules, run_checks,
+    scratch_folder, stock_kernel, succeeded, test_modules,
 };
 use tempfile::TempDir;
-
-const EXPECT: &str = include_str!("../scripts/expect.sh");
 
 /// A kernel, and the specimens split for it.
 struct Lab {
@@ -24,6 +22,11 @@ struct Lab {
 impl Lab {
     /// `drivers` are split too.
     fn new(series: Series, drivers: &[&str]) -> Lab {
+        Lab::converted(series, drivers, Rewrite::Stock)
+    }
+
+    /// The specimens go through `conversion` once they are split.
+    fn converted(series: Series, drivers: &[&str], conversion: Rewrite) -> Lab {
         let kernel = stock_kernel(series);
         let modules = rewritten_modules(&kernel, drivers, Rewrite::Split);
         let built = test_modules(&kernel, "specimens");
@@ -32,7 +35,15 @@ impl Lab {
             let original = fs::read(built.join(name)).or_fail();
             let split = elfsplit::split(&original, &SplitOptions::default()).or_fail();
             assert_eq!(verify::check(&original, &split.bytes).or_fail().findings, [], "{name}");
-            fs::write(modules.path().join(name), split.bytes).or_fail();
+            let converted = conversion.apply_to(&split.bytes).or_fail();
+            if conversion != Rewrite::Stock {
+                assert_eq!(
+                    verify::check(&split.bytes, &converted).or_fail().findings,
+                    [],
+                    "{name}"
+                );
+            }
+            fs::write(modules.path().join(name), converted).or_fail();
         }
         Lab { kernel, modules }
     }
@@ -43,29 +54,11 @@ impl Lab {
     }
 }
 
-fn run(guest: Guest, script: &str) -> guest::Result<Outcome> {
-    guest.run_script(&format!("{EXPECT}\n{script}"))
-}
-
-#[track_caller]
-fn assert_all_ok(outcome: &Outcome, checks: usize) {
-    let transcript = format!("{}\n--- stderr\n{}", outcome.stdout, outcome.stderr);
-    assert!(
-        !outcome.stdout.contains("FAILED") && outcome.stdout.ends_with("done\n"),
-        "{transcript}"
-    );
-    assert_eq!(
-        outcome.stdout.lines().filter(|line| line.starts_with("ok ")).count(),
-        checks,
-        "{transcript}"
-    );
-}
-
 fn bugs_misbehave_unbound(series: Series) {
     let lab = Lab::new(series, &[]);
     let oopses = ["BUG: unable to handle page fault", "Oops"];
     let guest = oopses.into_iter().fold(lab.guest().load("bugs").load("shapes"), Guest::allow_log);
-    let result = run(guest, include_str!("../scripts/bugs_unbound.sh"));
+    let result = run_checks(guest, include_str!("../scripts/bugs_unbound.sh"));
     let Err(guest::Error::Guest { failure: Failure::Complaint(_), outcome, .. }) = result else {
         panic!("the guest survived runaway recursion: {result:?}");
     };
@@ -74,12 +67,14 @@ fn bugs_misbehave_unbound(series: Series) {
 }
 
 fn bugs_are_stopped_when_bound(series: Series) {
-    let lab = Lab::new(series, &[]);
-    let outcome = succeeded(run(
-        lab.guest().load("bugs").load("shapes"),
-        include_str!("../scripts/bugs_bound.sh"),
-    ));
-    assert_all_ok(&outcome, 85);
+    bugs_are_stopped(series, Rewrite::Stock);
+}
+
+fn bugs_are_stopped(series: Series, conversion: Rewrite) {
+    let lab = Lab::converted(series, &[], conversion);
+    let script = include_str!("../scripts/bugs_bound.sh");
+    let outcome = succeeded(run_checks(lab.guest().load("bugs").load("shapes"), script));
+    assert_all_ok(&outcome, 94);
     assert!(
         !outcome.log.contains(" finished"),
         "code ran on after its violation:\n{}",
@@ -88,7 +83,11 @@ fn bugs_are_stopped_when_bound(series: Series) {
 }
 
 fn each_binding_selects_only_its_own(series: Series) {
-    let lab = Lab::new(series, &["e1000"]);
+    bindings_select(series, Rewrite::Stock);
+}
+
+fn bindings_select(series: Series, conversion: Rewrite) {
+    let lab = Lab::converted(series, &["e1000"], conversion);
     let folder = scratch_folder();
     let guest = lab
         .guest()
@@ -96,14 +95,16 @@ fn each_binding_selects_only_its_own(series: Series) {
         .provide("e1000")
         .nic_pair("e1000")
         .program(c_program("as_user", folder.path()));
-    assert_all_ok(&succeeded(run(guest, include_str!("../scripts/bindings.sh"))), 41);
+    assert_all_ok(&succeeded(run_checks(guest, include_str!("../scripts/bindings.sh"))), 41);
 }
 
 fn facilities_work_in_hardened_code(series: Series) {
     let lab = Lab::new(series, &["ext4"]);
     let guest = ["facilities", "shapes", "brd", "ext4"].into_iter().fold(lab.guest(), Guest::load);
-    let outcome =
-        succeeded(run(guest.expect_log("facilities.c:"), include_str!("../scripts/facilities.sh")));
+    let outcome = succeeded(run_checks(
+        guest.expect_log("facilities.c:"),
+        include_str!("../scripts/facilities.sh"),
+    ));
     assert_all_ok(&outcome, 30);
 }
 
@@ -120,6 +121,32 @@ fn odd_assembly_is_hardened_or_reported(series: Series) {
         ("element_2", "glued"),
     ];
     assert_eq!(left, expected);
+}
+
+#[test]
+fn bugs_are_stopped_in_code_that_is_placed_once() {
+    bugs_are_stopped(Series::V6_1, Rewrite::Pic);
+}
+
+#[test]
+fn bugs_are_stopped_in_code_that_moves() {
+    bugs_are_stopped(Series::V6_12, Rewrite::MOVING);
+}
+
+#[test]
+#[ignore = "varies the two tests above; make test-full runs it"]
+fn bugs_are_stopped_in_every_other_conversion() {
+    bugs_are_stopped(Series::V6_1, Rewrite::MOVING);
+    bugs_are_stopped(Series::V6_12, Rewrite::Pic);
+    bugs_are_stopped(Series::V6_1, Rewrite::Rerandomize { encrypt: false, stacks: true });
+    bugs_are_stopped(Series::V6_12, Rewrite::Rerandomize { encrypt: true, stacks: false });
+}
+
+#[test]
+#[ignore = "takes two minutes; make test-full runs it"]
+fn bindings_select_in_converted_code() {
+    bindings_select(Series::V6_1, Rewrite::MOVING);
+    bindings_select(Series::V6_12, Rewrite::Pic);
 }
 
 macro_rules! on_both_kernels {

@@ -297,6 +297,45 @@ CASE(pointer_after_many_entries)
 	return 0;
 }
 
+static noinline long call_null(long value)
+{
+	value = ((operation)OPAQUE(0UL))(value);
+	return OPAQUE(value);
+}
+
+/* Its exception entry keeps it from moving, so it calls moved code through a wrapper. */
+static noinline long relay(long value)
+{
+	asm volatile("1: nop; 2:\n" _ASM_EXTABLE(1b, 2b));
+	value = call_null(value);
+	pr_info("bugs: the relay finished\n");
+	return value;
+}
+
+static long call_relay(long value)
+{
+	return OPAQUE(relay(value)) + 1;
+}
+
+CASE(pointer_below_fixup)
+{
+	pr_info("bugs: the lock's holder got %ld\n", bystander_call_locked(call_relay, 0));
+	return 0;
+}
+
+static long descend_for_ever(long depth)
+{
+	depth = OPAQUE(&descend_for_ever)(depth + 1);
+	return OPAQUE(depth) + 1;
+}
+
+/* In a module that moves, each call takes a fresh stack for as long as there are any. */
+CASE(recursion_by_pointer)
+{
+	pr_info("bugs: the lock's holder got %ld\n", bystander_call_locked(descend_for_ever, 0));
+	return 0;
+}
+
 static const struct specimen_case cases[] = {
 	LISTED(stale), LISTED(recursion), LISTED(huge_frame), LISTED(huge_array),
 	LISTED(negative_array), LISTED(recursion_under_lock), LISTED(recursion_in_softirq),
@@ -305,6 +344,7 @@ static const struct specimen_case cases[] = {
 	LISTED(inside_split), LISTED(inside_unsplit), LISTED(inside_core),
 	LISTED(inside_by_tail_call), LISTED(pointer_under_own_lock), LISTED(recursion_in_thread),
 	LISTED(pointer_with_fpu), LISTED(fpu_usable), LISTED(pointer_after_many_entries),
+	LISTED(pointer_below_fixup), LISTED(recursion_by_pointer),
 };
 
 static int __init bugs_init(void)

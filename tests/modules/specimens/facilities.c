@@ -122,5 +122,11 @@ static int __init facilities_init(void)
 }
 module_init(facilities_init);
 
+static void __exit facilities_exit(void)
+{
+	remove_proc_subtree(KBUILD_MODNAME, NULL);
+}
+module_exit(facilities_exit);
+
 MODULE_DESCRIPTION("Uses the kernel's tables for elfsplit's tests");
 MODULE_LICENSE("GPL");

@@ -73,5 +73,11 @@ static int __init shapes_init(void)
 }
 module_init(shapes_init);
 
+static void __exit shapes_exit(void)
+{
+	remove_proc_subtree(KBUILD_MODNAME, NULL);
+}
+module_exit(shapes_exit);
+
 MODULE_DESCRIPTION("Unusual assembly for elfsplit's tests");
 MODULE_LICENSE("GPL");

@@ -8,7 +8,7 @@ use elfmodel::elf::Object;
 use elfsplit::record::Recording;
 use elfsplit::{Error, Hints, InstrumentOptions, KernelTypes, SplitOptions};
 use guest::Series;
-use product_tests::{OrFail, stock_kernel, stock_module};
+use product_tests::{OrFail, Rewrite, stock_kernel, stock_module};
 use rayon::prelude::*;
 use x86rewrite::passes::split::{Request, split};
 
@@ -27,6 +27,8 @@ fn every_truncation_is_called_one() {
     for length in (0..200).chain((200..module.len()).step_by(61)) {
         let error = elfsplit::split(&module[..length], &options()).expect_err("a truncated file");
         assert!(matches!(error, Error::Truncated(_)), "{length} bytes: {error}");
+        let error = Rewrite::MOVING.apply_to(&module[..length]).expect_err("a truncated file");
+        assert!(matches!(error, Error::Truncated(_)), "{length} bytes: {error}");
     }
 }
 
@@ -41,6 +43,27 @@ fn damaged_modules_never_cause_a_panic() {
             drop((elfsplit::inspect(&bytes), elfsplit::relift(&bytes)));
             elfsplit::split(&bytes, &options()).is_ok()
         });
+    }
+}
+
+#[test]
+fn converting_a_damaged_module_never_causes_a_panic() {
+    for series in Series::ALL {
+        for first in [Rewrite::Stock, Rewrite::Split] {
+            let module = first.apply_to(&small_module(series, "mce_inject")).or_fail();
+            try_damaged(&module, 2000, |bytes| {
+                drop(Rewrite::Pic.apply_to(&bytes));
+                Rewrite::MOVING.apply_to(&bytes).is_ok()
+            });
+        }
+    }
+}
+
+#[test]
+fn inspecting_a_damaged_converted_module_never_causes_a_panic() {
+    for rewrite in [Rewrite::Pic, Rewrite::SplitAndRerandomize] {
+        let module = rewrite.apply_to(&small_module(Series::V6_12, "mce_inject")).or_fail();
+        try_damaged(&module, 3000, |bytes| elfsplit::inspect(&bytes).is_ok());
     }
 }
 

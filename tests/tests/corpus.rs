@@ -2,9 +2,11 @@
 
 use std::fs;
 
-use elfsplit::{Hardenings, Hints, InstrumentOptions, KernelTypes, Report, SplitOptions};
+use elfsplit::{
+    Hardenings, Hints, InstrumentOptions, KernelTypes, PicOptions, Report, SplitOptions,
+};
 use guest::{Module, Series, module_files};
-use product_tests::{OrFail, stock_kernel, test_module};
+use product_tests::{OrFail, Rewrite, stock_kernel, test_module, test_modules};
 use rayon::prelude::*;
 use verify::Form;
 
@@ -14,11 +16,22 @@ fn check_all(
     step: usize,
     rewrite: impl Fn(&[u8]) -> elfsplit::Result<elfsplit::Rewritten> + Sync,
 ) -> Vec<Report> {
+    check_all_after(Rewrite::Stock, series, step, rewrite)
+}
+
+/// The same for originals that were rewritten `first`.
+fn check_all_after(
+    first: Rewrite,
+    series: Series,
+    step: usize,
+    rewrite: impl Fn(&[u8]) -> elfsplit::Result<elfsplit::Rewritten> + Sync,
+) -> Vec<Report> {
     let files = module_files(&stock_kernel(series).uncompressed_modules().or_fail()).or_fail();
     assert!(files.len() > 4000, "only {} modules", files.len());
     let one = |path: &std::path::PathBuf| -> Result<Report, String> {
         let failed = |cause: &dyn std::fmt::Display| format!("{}: {cause}", path.display());
         let original = fs::read(path).map_err(|cause| failed(&cause))?;
+        let original = first.apply_to(&original).map_err(|cause| failed(&cause))?;
         let rewritten = rewrite(&original).map_err(|cause| failed(&cause))?;
         let verdict = verify::check(&original, &rewritten.bytes).map_err(|cause| failed(&cause))?;
         verdict.findings.first().map_or(Ok(rewritten.report), |finding| Err(failed(finding)))
@@ -126,5 +139,77 @@ fn the_counted_module_instruments_and_verifies() {
         assert_eq!(verdict.findings, []);
         let inserted = output.report.instrumented.unwrap().probes;
         assert!(matches!(verdict.form, Form::Instrumented { probes, .. } if probes == inserted));
+    }
+}
+
+/// Re-randomized, with or without encryption and fresh stacks.
+fn moving(encrypt: bool, stacks: bool) -> PicOptions {
+    let mut options = PicOptions::default();
+    let how = options.rerandomize.insert(Default::default());
+    (how.encrypt, how.stacks) = (encrypt, stacks);
+    options
+}
+
+fn check_converted(step: usize) {
+    for series in Series::ALL {
+        for options in [PicOptions::default(), moving(true, true)] {
+            let reports = check_all(series, step, |bytes| elfsplit::pic(bytes, &options));
+            let accounts = || reports.iter().map(|report| report.pic.as_ref().unwrap());
+            let moved: usize = accounts().map(|it| it.moved_bytes).sum();
+            let all: usize = accounts().map(|it| it.code_bytes).sum();
+            assert!(moved * 100 >= all * 95, "{series}, {options:?}: {moved} of {all} bytes move");
+        }
+    }
+}
+
+/// With `--skip`, every kind of branch crosses between the parts.
+fn check_converted_otherwise(step: usize) {
+    let mut partly = moving(true, true);
+    partly.skip = ["*e", "*t", "*s", "*r", "*a__hdn", "*n__hdn"].map(String::from).to_vec();
+    for series in Series::ALL {
+        for (more, (first, options)) in [
+            (Rewrite::Stock, &moving(false, true)),
+            (Rewrite::Stock, &moving(true, false)),
+            (Rewrite::Stock, &partly),
+            (Rewrite::Split, &PicOptions::default()),
+            (Rewrite::Split, &moving(true, true)),
+            (Rewrite::Split, &partly),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            check_all_after(first, series, step + more, |bytes| elfsplit::pic(bytes, options));
+        }
+    }
+}
+
+#[test]
+fn a_sample_of_modules_converts_and_verifies() {
+    check_converted(11);
+    check_converted_otherwise(53);
+}
+
+#[test]
+#[ignore = "converts 8,000 modules several times"]
+fn every_module_converts_and_verifies() {
+    check_converted(1);
+    check_converted_otherwise(5);
+}
+
+/// They have the assembly that gcc does not make.
+#[test]
+fn the_specimens_convert_and_verify() {
+    for series in Series::ALL {
+        let files = module_files(&test_modules(&stock_kernel(series), "specimens")).or_fail();
+        assert!(files.len() >= 5, "{files:?}");
+        for path in files {
+            let stock = fs::read(&path).or_fail();
+            for original in [Rewrite::Split.apply_to(&stock).or_fail(), stock] {
+                for rewrite in [Rewrite::Pic, Rewrite::MOVING] {
+                    let verdict = verify::check(&original, &rewrite.apply_to(&original).or_fail());
+                    assert_eq!(verdict.or_fail().findings, [], "{}, {rewrite:?}", path.display());
+                }
+            }
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Describes an object, rewritten or not, from its symbols and tables.
 
+mod pic;
+
 use std::collections::HashMap;
 
 use elfmodel::code::Kind;
@@ -13,6 +15,8 @@ use elfmodel::{Error, Result, modinfo};
 use serde::Serialize;
 use x86rewrite::passes::probes;
 use x86rewrite::passes::split::{Descriptor, HARDENED_SECTION, SUFFIX};
+
+pub use pic::{GotEntry, PicForm, Variable};
 
 use crate::instrument::table::MAGIC;
 use crate::report::{hardening_names, label_text};
@@ -36,6 +40,8 @@ pub struct Inspection {
     pub split: Option<SplitForm>,
     /// How it is instrumented, if it is.
     pub instrumented: Option<InstrumentedForm>,
+    /// How it is position-independent, if it is.
+    pub pic: Option<PicForm>,
     /// Its functions and cold parts, by address.
     pub functions: Vec<Function>,
     /// Its kernel tables.
@@ -80,6 +86,10 @@ pub struct Function {
     pub hardened: Option<Extent>,
     /// Whether its base copy has a gate.
     pub gate: bool,
+    /// Whether its base copy is in the moving part.
+    pub moves: bool,
+    /// Where the wrapper of its base copy is.
+    pub wrapper: Option<Extent>,
 }
 
 /// A stretch of a section.
@@ -92,6 +102,12 @@ pub struct Extent {
     pub offset: u64,
     /// Its length in bytes.
     pub size: u64,
+}
+
+impl Extent {
+    fn of(object: &Object, section: SectionId, symbol: &Symbol) -> Self {
+        Self { section: object[section].name.to_string(), offset: symbol.value, size: symbol.size }
+    }
 }
 
 /// A kernel table.
@@ -143,6 +159,7 @@ pub fn inspect(bytes: &[u8]) -> Result<Inspection> {
         signed: unsigned.is_some(),
         split,
         instrumented: instrumented(&object)?,
+        pic: pic::describe(&object)?,
         functions: functions(&object, &gates(&object, &raw_tables)),
         tables,
     })
@@ -178,34 +195,39 @@ fn functions(object: &Object, gates: &[(SectionId, u64)]) -> Vec<Function> {
         .collect();
     symbols.sort_by_key(|&(section, symbol)| (section, symbol.value));
     let hardened_section = object.find_section(HARDENED_SECTION);
-    let (hardened, base): (Vec<_>, Vec<_>) =
-        symbols.into_iter().partition(|&(section, _)| Some(section) == hardened_section);
-    let extent = |section: SectionId, symbol: &Symbol| Extent {
-        section: object[section].name.to_string(),
-        offset: symbol.value,
-        size: symbol.size,
-    };
+    let moves = pic::Moves::read(object, &mut symbols);
+    let (hardened, base): (Vec<_>, Vec<_>) = symbols.into_iter().partition(|&(section, symbol)| {
+        Some(section) == hardened_section || moves.is_hardened(section, symbol)
+    });
 
     // Copies have the order of their originals, which tells apart static functions of one name.
     let mut copies: HashMap<String, Vec<Extent>> = HashMap::new();
     for &(section, symbol) in hardened.iter().rev() {
-        if let Some((stem, tail)) = symbol.name.rsplit_once(SUFFIX) {
-            copies.entry([stem, tail].concat()).or_default().push(extent(section, symbol));
+        if let Some((stem, tail)) = moves.name(section, symbol).rsplit_once(SUFFIX) {
+            copies
+                .entry([stem, tail].concat())
+                .or_default()
+                .push(Extent::of(object, section, symbol));
         }
     }
     let function = |(section, symbol): (SectionId, &Symbol)| {
-        let cold = Kind::of_function(&symbol.name) == Kind::Cold;
+        let name = moves.name(section, symbol);
+        let cold = Kind::of_function(name) == Kind::Cold;
         let next_gate = gates.get(gates.partition_point(|&gate| gate < (section, symbol.value)));
         let is_copied = if cold {
             !object[section].name.starts_with(".init")
         } else {
-            has_alternate_address(object, section, symbol)
+            moves.holds(section) || has_alternate_address(object, section, symbol)
         };
         Function {
-            name: symbol.name.to_string(),
+            name: name.to_owned(),
             cold,
-            base: extent(section, symbol),
-            hardened: copies.get_mut(&*symbol.name).filter(|_| is_copied).and_then(Vec::pop),
+            base: Extent::of(object, section, symbol),
+            moves: moves.holds(section),
+            wrapper: moves
+                .wrapper(section, symbol)
+                .map(|(section, it)| Extent::of(object, section, it)),
+            hardened: copies.get_mut(name).filter(|_| is_copied).and_then(Vec::pop),
             gate: next_gate
                 .is_some_and(|&gate| gate < (section, symbol.value.saturating_add(symbol.size))),
         }

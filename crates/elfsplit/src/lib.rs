@@ -23,7 +23,10 @@ use x86rewrite::passes::split::{self as pass, Request};
 
 pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
 pub use elfmodel::{Error, Result};
-pub use inspect::{Extent, Function, Inspection, InstrumentedForm, SplitForm, Table, inspect};
+pub use inspect::{
+    Extent, Function, GotEntry, Inspection, InstrumentedForm, PicForm, SplitForm, Table, Variable,
+    inspect,
+};
 pub use instrument::{HintError, Hints, InstrumentOptions, KernelTypes, instrument};
 pub use options::SplitOptions;
 pub use pic::{PicOptions, pic};

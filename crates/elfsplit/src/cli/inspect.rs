@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use elfsplit::{Extent, Inspection};
+use elfsplit::{Extent, Inspection, PicForm};
 use serde::Serialize;
 
 use super::{files, printable};
@@ -38,11 +38,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             inspection: &inspection,
         })?
     } else {
-        printable(
-            &[header(&inspection), tables(&inspection), functions(&inspection)]
-                .map(|lines| lines.join("\n"))
-                .join("\n\n"),
-        )
+        let mut blocks = vec![header(&inspection), tables(&inspection), functions(&inspection)];
+        blocks.extend(inspection.pic.iter().flat_map(linkage));
+        let blocks: Vec<_> = blocks.iter().map(|lines| lines.join("\n")).collect();
+        printable(&blocks.join("\n\n"))
     };
     let mut out = BufWriter::new(std::io::stdout().lock());
     writeln!(out, "{text}")?;
@@ -59,6 +58,7 @@ fn header(inspection: &Inspection) -> Vec<String> {
         ("signed", if inspection.signed { "yes" } else { "no" }.into()),
     ];
     match (&inspection.split, &inspection.instrumented) {
+        (None, None) if inspection.pic.is_some() => {}
         (None, None) => fields.push(("form", "not rewritten".into())),
         (None, Some(instrumented)) => fields.extend([
             ("form", format!("instrumented, format version {}", instrumented.version)),
@@ -71,7 +71,31 @@ fn header(inspection: &Inspection) -> Vec<String> {
             ("imports", split.imports.join(", ")),
         ]),
     }
+    if let Some(pic) = &inspection.pic {
+        let features = [
+            Some(if pic.rerandomize { "re-randomized" } else { "placed once" }),
+            pic.encrypt.then_some("encrypted return addresses"),
+            pic.stacks.then_some("fresh stacks"),
+        ];
+        fields.extend([
+            ("form", format!("position-independent, format version {}", pic.version)),
+            ("mode", features.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+            ("thunks", or_none(pic.thunks.join(", "))),
+        ]);
+    }
     fields.iter().map(|(name, value)| format!("{name:<11} {value}")).collect()
+}
+
+/// The GOT, the PLT and the variables that move.
+fn linkage(pic: &PicForm) -> [Vec<String>; 3] {
+    let got = pic.got.iter().map(|entry| format!("{:>#8x}  {}", entry.offset, entry.holds));
+    let plt = pic.plt.iter().enumerate().map(|(index, target)| format!("{index:>8}  {target}"));
+    let variables = pic.variables.iter().map(|it| format!("{:>8}  {}", it.size, it.name));
+    [
+        ["     GOT  holds".to_owned()].into_iter().chain(got).collect(),
+        ["     PLT  leads to".to_owned()].into_iter().chain(plt).collect(),
+        ["   bytes  moved variable".to_owned()].into_iter().chain(variables).collect(),
+    ]
 }
 
 fn tables(inspection: &Inspection) -> Vec<String> {
@@ -84,24 +108,36 @@ fn functions(inspection: &Inspection) -> Vec<String> {
     let place = |extent: &Extent| {
         (format!("{}+{:#x}", extent.section, extent.offset), extent.size.to_string())
     };
-    let row = |base: (String, String), hardened: (String, String), gate: &str, name: &str| {
+    let row = |base: (String, String),
+               hardened: (String, String),
+               gate: &str,
+               wrapper: &str,
+               name: &str| {
         let copy = if inspection.split.is_some() {
             format!("{:<20} {:>6}  {gate:<4}  ", hardened.0, hardened.1)
         } else {
             String::new()
         };
-        format!("{:<24} {:>6}  {copy}{name}", base.0, base.1)
+        let wrapper =
+            if inspection.pic.is_some() { format!("{wrapper:<22}  ") } else { String::new() };
+        format!("{:<24} {:>6}  {copy}{wrapper}{name}", base.0, base.1)
     };
     let title = row(
         ("base copy".into(), "bytes".into()),
         ("hardened copy".into(), "bytes".into()),
         "gate",
+        "wrapper",
         "function",
     );
     let rows = inspection.functions.iter().map(|function| {
         let hardened =
             function.hardened.as_ref().map_or(("left alone".into(), String::new()), place);
-        row(place(&function.base), hardened, if function.gate { "yes" } else { "" }, &function.name)
+        let wrapper = match &function.wrapper {
+            Some(wrapper) => place(wrapper).0,
+            None => if function.moves { "none" } else { "does not move" }.into(),
+        };
+        let gate = if function.gate { "yes" } else { "" };
+        row(place(&function.base), hardened, gate, &wrapper, &function.name)
     });
     [title].into_iter().chain(rows).collect()
 }

@@ -69,6 +69,9 @@ pub fn may_name(encoding: Encoding) -> u16 {
 
 /// The uses of an instruction that is known to overwrite a register.
 fn overwrite(encoding: &Encoding) -> Option<Uses> {
+    if let Some(uses) = overwrite_by_extension(encoding) {
+        return Some(uses);
+    }
     if encoding.prefixes.contains(&0x66) && !encoding.is_64_bit() {
         return None;
     }
@@ -99,6 +102,37 @@ fn overwrite(encoding: &Encoding) -> Option<Uses> {
     Some(Uses { read, overwritten })
 }
 
+/// The same for SSE, AVX and BMI, where prefixes are a part of the opcode.
+fn overwrite_by_extension(encoding: &Encoding) -> Option<Uses> {
+    let (reg, rm) = (bit(encoding.reg()), bit(encoding.rm_register()));
+    let (third, selector) = match *encoding.vector_prefix() {
+        [0xc5, last] | [0xc4, _, last] => {
+            (1 << (!last >> 3 & 15), [0, 0x66, 0xf3, 0xf2][usize::from(last & 3)])
+        }
+        [] => (
+            0,
+            encoding
+                .prefixes
+                .iter()
+                .copied()
+                .filter(|it| matches!(it, 0x66 | 0xf2 | 0xf3))
+                .max()?,
+        ),
+        _ => return None,
+    };
+    let (read, overwritten) = match (encoding.map, encoding.opcode, selector) {
+        // cvtsd2si and its kin; movmskpd, pextrw, pmovmskb
+        (map::X0F, 0x2c | 0x2d, 0xf2 | 0xf3) | (map::X0F, 0x50 | 0xc5 | 0xd7, 0x66) => (0, reg),
+        // movd, movq; pextrb and its kin
+        (map::X0F, 0x7e, 0x66) | (map::X0F3A, 0x14..=0x17, 0x66) => (0, rm),
+        // andn, bzhi, pdep, pext, bextr, shlx and its kin; rorx
+        (map::X0F38, 0xf2 | 0xf5 | 0xf7, _) if encoding.vector => (rm | third, reg),
+        (map::X0F3A, 0xf0, 0xf2) if encoding.vector => (rm, reg),
+        _ => return None,
+    };
+    Some(Uses { read: read | address(encoding), overwritten })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -106,13 +140,15 @@ mod tests {
     #[test]
     fn only_a_whole_write_overwrites() {
         let decoder = Decoder::new().unwrap();
-        let cases: [(&str, &[u8], u16, u16); 7] = [
+        let cases: [(&str, &[u8], u16, u16); 9] = [
             ("xor %ecx, %ecx", &[0x31, 0xc9], 0, 2),
             ("mov %dx, %cx", &[0x66, 0x89, 0xd1], 6, 0),
             ("cmove %edx, %ecx", &[0x0f, 0x44, 0xca], 6, 0),
             ("movzbl %ah, %ecx", &[0x0f, 0xb6, 0xcc], 1, 2),
             ("cmpxchg %ecx, (%rdx)", &[0x0f, 0xb1, 0x0a], 7, 0),
             ("rep stosb", &[0xf3, 0xaa], 0x83, 0),
+            ("movq %xmm1, %rdx", &[0x66, 0x48, 0x0f, 0x7e, 0xca], 0, 4),
+            ("shlx %ecx, %edx, %ecx", &[0xc4, 0xe2, 0x71, 0xf7, 0xca], 6, 2),
             ("vmcall", &[0x0f, 0x01, 0xc1], u16::MAX, 0),
         ];
         for (name, bytes, read, overwritten) in cases {

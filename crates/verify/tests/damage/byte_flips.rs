@@ -6,15 +6,21 @@ use goblin::elf::reloc::{R_X86_64_PC32, R_X86_64_PLT32};
 use guest::Series;
 
 use crate::image::{At, Image, RELA_BYTES, Reloc, Section};
-use crate::sample::{Sample, stock};
+use crate::sample::{Sample, moving, stock};
 
 /// Small modules that have, between them, a jump table and all common kernel tables.
 const MODULES: [&str; 3] = ["romfs", "crc32c_intel", "msr"];
 
-/// Those modules, split and instrumented.
+/// Those modules, split, instrumented, placed once, and split and re-randomized.
 fn samples() -> impl Iterator<Item = Sample> {
     let instrumented = |name| Series::ALL.map(|it| Sample::instrumented(it, stock(it, name)));
-    MODULES.into_iter().flat_map(move |name| [Sample::both(name), instrumented(name)]).flatten()
+    let placed =
+        |name| Series::ALL.map(|it| Sample::converted(it, stock(it, name), &Default::default()));
+    let moved = |name| {
+        Sample::both(name).map(|it| Sample::converted(it.series, it.output.bytes, &moving()))
+    };
+    let forms = move |name| [Sample::both(name), instrumented(name), placed(name), moved(name)];
+    MODULES.into_iter().flat_map(forms).flatten()
 }
 
 /// `VERIFY_FLIPS` asks for a longer run.

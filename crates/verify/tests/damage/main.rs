@@ -6,6 +6,8 @@ mod file;
 mod good;
 mod hardening;
 mod image;
+mod pic;
+mod pic_forms;
 mod probe_forms;
 mod probes;
 mod rare_forms;

@@ -9,18 +9,6 @@ fn sample() -> Sample {
     Sample::instrumented(Series::V6_1, assemble("probe_forms"))
 }
 
-/// Replaces bytes in both files, as if the rewriter had misread the original.
-fn misread(from: &[u8], to: &[u8]) -> Sample {
-    let mut sample = sample();
-    for image in [&mut sample.original, &mut sample.output] {
-        let found = image.bytes.windows(from.len()).enumerate().filter(|(_, it)| *it == from);
-        for position in found.map(|(position, _)| position).collect::<Vec<_>>() {
-            image.write_file(position, to);
-        }
-    }
-    sample
-}
-
 #[test]
 fn every_byte_of_rare_probes_matters() {
     let sample = sample();
@@ -37,13 +25,14 @@ fn a_probe_in_code_that_may_have_none_is_found() {
         ("orphan.colt", "orphan.cold", "it is in no function"),
         ("__fentrz__", "__fentry__", "the kernel patches the start of a function"),
     ] {
-        misread(from.as_bytes(), to.as_bytes()).finding(Violation::MisplacedProbe(reason));
+        sample().misread(from.as_bytes(), to.as_bytes()).finding(Violation::MisplacedProbe(reason));
     }
 }
 
 #[test]
 fn a_call_without_a_probe_is_found() {
-    let finding = misread(b"noinstr.text", b"noinstr.texy").finding(Violation::MissingProbe);
+    let finding =
+        sample().misread(b"noinstr.text", b"noinstr.texy").finding(Violation::MissingProbe);
     assert_eq!(finding.place.name, "in_noinstr.texy");
 }
 

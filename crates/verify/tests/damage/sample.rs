@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use elfsplit::{InstrumentOptions, KernelTypes, SplitOptions};
+use elfsplit::{InstrumentOptions, KernelTypes, PicOptions, SplitOptions};
 use guest::{Cache, Kernel, Module, Series};
 use verify::{Finding, Verdict, Violation};
 
@@ -51,6 +51,13 @@ pub fn seeded() -> SplitOptions {
     SplitOptions { seed: Some(1), ..Default::default() }
 }
 
+/// Re-randomized, with everything on.
+pub fn moving() -> PicOptions {
+    let mut options = PicOptions::default();
+    options.rerandomize = Some(Default::default());
+    options
+}
+
 /// A stock module and its rewritten form, which passed before any damage.
 #[derive(Clone)]
 pub struct Sample {
@@ -70,6 +77,15 @@ impl Sample {
 
     pub fn instrumented(series: Series, original: Vec<u8>) -> Sample {
         let output = elfsplit::instrument(&original, &TYPES[index(series)]).unwrap().bytes;
+        Sample::passing(series, original, output)
+    }
+
+    pub fn converted(series: Series, original: Vec<u8>, options: &PicOptions) -> Sample {
+        let output = elfsplit::pic(&original, options).unwrap().bytes;
+        Sample::passing(series, original, output)
+    }
+
+    fn passing(series: Series, original: Vec<u8>, output: Vec<u8>) -> Sample {
         let sample =
             Sample { series, original: Image::parse(original), output: Image::parse(output) };
         assert_eq!(sample.verdict().findings, [], "on {series}, undamaged");
@@ -79,6 +95,17 @@ impl Sample {
     /// The module from each kernel.
     pub fn both(name: &str) -> [Sample; 2] {
         Series::ALL.map(|series| Sample::new(series, name, &seeded()))
+    }
+
+    /// Replaces bytes in both files, as if the rewriter had misread the original.
+    pub fn misread(mut self, from: &[u8], to: &[u8]) -> Sample {
+        for image in [&mut self.original, &mut self.output] {
+            let found = image.bytes.windows(from.len()).enumerate().filter(|(_, it)| *it == from);
+            for position in found.map(|(position, _)| position).collect::<Vec<_>>() {
+                image.write_file(position, to);
+            }
+        }
+        self
     }
 
     pub fn verdict(&self) -> Verdict {

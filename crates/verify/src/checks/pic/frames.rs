@@ -32,7 +32,8 @@ pub fn check(program: &Program, layout: &Layout, report: &mut Report) {
         .map(|it| if is_assembly(it) { Needs::Arguments } else { Needs::Nothing })
         .collect();
     let mut tail_callers = vec![Vec::new(); program.pieces.len()];
-    for insn in 0..program.insns.len() {
+    for insn in (0..program.insns.len()).filter(|&it| program.insns[it].decoded.flow != Flow::Data)
+    {
         let family = program.piece_of(insn).family;
         let encrypts = || layout.moves.encrypting.contains(&family);
         let mut refuse =

@@ -4,7 +4,7 @@
 
 use super::KEPT;
 use crate::Violation;
-use crate::elf::{FieldKind, Place};
+use crate::elf::{Elf, FieldKind, Place, Reloc};
 use crate::pic_descriptor::PicDescriptor;
 use crate::report::Report;
 use crate::subject::Subject;
@@ -32,6 +32,7 @@ pub fn check(subject: &Subject, pic: &PicDescriptor, report: &mut Report) {
             report.add(Place::new(pic.text, reloc.offset), Violation::NotPositionIndependent);
         }
     }
+    check_fixed_alternatives(subject, pic, report);
     for table in Table::all() {
         for entry in subject.output_tables.of(table).iter().filter(|it| it.site.section == pic.text)
         {
@@ -42,19 +43,37 @@ pub fn check(subject: &Subject, pic: &PicDescriptor, report: &mut Report) {
     }
 }
 
+/// A replacement that was converted must not be copied into code that stays.
+fn check_fixed_alternatives(subject: &Subject, pic: &PicDescriptor, report: &mut Report) {
+    let output = &subject.output;
+    for entry in subject.output_tables.of(Table::Alternatives) {
+        let leads_in =
+            |reloc: &Reloc| output.target(reloc).place().is_some_and(|to| pic.is_moving(to));
+        if entry.site.section != pic.text && replacement(output, entry).iter().any(leads_in) {
+            report.add(entry.site, Violation::WrapperBypassed);
+        }
+    }
+}
+
+/// The relocations in an alternative's replacement.
+fn replacement<'e>(output: &'e Elf, entry: &Entry) -> &'e [Reloc] {
+    entry.destination(output).map_or(&[], |start| {
+        let end = start.plus(entry.replacement_length());
+        output.sections[start.section].relocs_in(start.offset, end.offset)
+    })
+}
+
 fn patch_stays_inside(subject: &Subject, pic: &PicDescriptor, table: Table, entry: &Entry) -> bool {
     let output = &subject.output;
     let is_inside = |place: Option<Place>| place.is_some_and(|place| place.section == pic.text);
-    match (table, entry.destination(output)) {
-        (Table::JumpLabels, target) => is_inside(target),
-        (Table::Alternatives, Some(start)) => {
-            let end = start.plus(entry.replacement_length());
-            let relocs = output.sections[start.section].relocs_in(start.offset, end.offset);
+    match table {
+        Table::JumpLabels => is_inside(entry.destination(output)),
+        Table::Alternatives => {
             !entry.is_direct_call()
-                && relocs.iter().all(|reloc| {
+                && replacement(output, entry).iter().all(|reloc| {
                     reloc.kind == FieldKind::Relative32 && is_inside(output.target(reloc).place())
                 })
         }
-        (table, _) => table != Table::Alternatives,
+        _ => true,
     }
 }

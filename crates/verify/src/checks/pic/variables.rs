@@ -95,10 +95,11 @@ pub fn check(
             else {
                 continue;
             };
-            let encoding = program.encoding_of(insn);
-            let is_indexed = encoding.is_some_and(|it| {
-                it.head_length() == operand.at
-                    && it.memory().is_some_and(|it| it.base.is_some() || it.index.is_some())
+            let is_indexed = program.encoding_of(insn).is_some_and(|encoding| {
+                encoding.memory().is_some_and(|it| {
+                    let is_displacement = operand.at < encoding.tail_at + it.length;
+                    is_displacement && (it.base.is_some() || it.index.is_some())
+                })
             });
             let exact = operand.from_end.then(|| width(program, decoder, insn)).flatten();
             if variables.overlap(to, exact.unwrap_or(if is_indexed { BIAS } else { reach(to) })) {

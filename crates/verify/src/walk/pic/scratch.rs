@@ -19,7 +19,9 @@ impl<'s, 'a> Scratch<'s, 'a> {
     pub fn new(program: &'s Program<'a>, decoder: &'s Decoder) -> Self {
         let mut never_used: Vec<_> =
             program.pieces.iter().map(|it| if program.body_of(it).1 { SPARE } else { 0 }).collect();
-        for (index, insn) in program.insns.iter().enumerate() {
+        for (index, insn) in
+            program.insns.iter().enumerate().filter(|(_, it)| it.decoded.flow != Flow::Data)
+        {
             let spare = &mut never_used[program.pieces[insn.piece()].family];
             if let Some(Via::Register(register)) = insn.decoded.via {
                 *spare &= !(1 << register);

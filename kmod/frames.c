@@ -6,6 +6,7 @@
 
 #include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
+#include <asm/text-patching.h>
 #include <asm/unwind.h>
 
 #include "elfsplit.h"
@@ -53,15 +54,21 @@ static void locate(struct elfsplit_frame *frame, unsigned long ip, unsigned long
 	}
 }
 
+/* Where it needs no retpoline, the kernel shortens the call before a label, and pads it with NOPs. */
+static bool returns_to(const struct elfsplit_frame *frame, const char *label)
+{
+	return !frame->has_registers && (unsigned long)label - frame->address < CALL_INSN_SIZE;
+}
+
 static void note_entry(struct elfsplit_frame *frame)
 {
-	const char *back = frame->has_registers ? NULL : (const char *)frame->address;
-	bool has_arguments = back == elfsplit_back_args || back == elfsplit_back_stack_args;
+	bool has_arguments = returns_to(frame, elfsplit_back_args) ||
+			     returns_to(frame, elfsplit_back_stack_args);
 	unsigned long sp = frame->sp + (has_arguments ? ELFSPLIT_PASSED_WORDS * sizeof(long) : 0);
 
-	if (back == elfsplit_back || back == elfsplit_back_args) {
+	if (returns_to(frame, elfsplit_back) || returns_to(frame, elfsplit_back_args)) {
 		frame->handle = (unsigned long *)sp;
-	} else if (back == elfsplit_back_stack || back == elfsplit_back_stack_args) {
+	} else if (returns_to(frame, elfsplit_back_stack) || returns_to(frame, elfsplit_back_stack_args)) {
 		frame->stack = (struct elfsplit_stack_top *)sp;
 		frame->handle = (unsigned long *)word_at(sp);
 	}

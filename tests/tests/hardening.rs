@@ -67,13 +67,14 @@ fn bugs_misbehave_unbound(series: Series) {
 }
 
 fn bugs_are_stopped_when_bound(series: Series) {
-    bugs_are_stopped(series, Rewrite::Stock);
+    bugs_are_stopped(series, Rewrite::Stock, "");
 }
 
-fn bugs_are_stopped(series: Series, conversion: Rewrite) {
+fn bugs_are_stopped(series: Series, conversion: Rewrite, kernel_args: &str) {
     let lab = Lab::converted(series, &[], conversion);
     let script = include_str!("../scripts/bugs_bound.sh");
-    let outcome = succeeded(run_checks(lab.guest().load("bugs").load("shapes"), script));
+    let guest = lab.guest().kernel_args(kernel_args).load("bugs").load("shapes");
+    let outcome = succeeded(run_checks(guest, script));
     assert_all_ok(&outcome, 94);
     assert!(
         !outcome.log.contains(" finished"),
@@ -125,21 +126,25 @@ fn odd_assembly_is_hardened_or_reported(series: Series) {
 
 #[test]
 fn bugs_are_stopped_in_code_that_is_placed_once() {
-    bugs_are_stopped(Series::V6_1, Rewrite::Pic);
+    bugs_are_stopped(Series::V6_1, Rewrite::Pic, "");
 }
 
 #[test]
 fn bugs_are_stopped_in_code_that_moves() {
-    bugs_are_stopped(Series::V6_12, Rewrite::MOVING);
+    bugs_are_stopped(Series::V6_12, Rewrite::MOVING, "spectre_v2=off");
 }
 
 #[test]
 #[ignore = "varies the two tests above; make test-full runs it"]
 fn bugs_are_stopped_in_every_other_conversion() {
-    bugs_are_stopped(Series::V6_1, Rewrite::MOVING);
-    bugs_are_stopped(Series::V6_12, Rewrite::Pic);
-    bugs_are_stopped(Series::V6_1, Rewrite::Rerandomize { encrypt: false, stacks: true });
-    bugs_are_stopped(Series::V6_12, Rewrite::Rerandomize { encrypt: true, stacks: false });
+    bugs_are_stopped(Series::V6_1, Rewrite::MOVING, "");
+    bugs_are_stopped(Series::V6_12, Rewrite::Pic, "spectre_v2=off");
+    bugs_are_stopped(Series::V6_1, Rewrite::Rerandomize { encrypt: false, stacks: true }, "");
+    bugs_are_stopped(
+        Series::V6_12,
+        Rewrite::Rerandomize { encrypt: true, stacks: false },
+        "spectre_v2=off",
+    );
 }
 
 #[test]

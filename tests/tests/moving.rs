@@ -139,9 +139,9 @@ fn the_estimate_of_entropy_can_fail() {
 }
 
 #[test]
-fn every_mode_on_6_1_with_4_levels_and_isolation() {
+fn every_mode_on_6_1_with_4_levels_isolation_and_no_retpolines() {
     check(Series::V6_1, 4, &ALL_MODES, |guest| {
-        guest.kernel_args("pti=on").expect_log("page tables isolation: enabled")
+        guest.kernel_args("spectre_v2=off pti=on").expect_log("page tables isolation: enabled")
     });
 }
 
@@ -152,8 +152,8 @@ fn every_mode_on_6_12_with_5_levels() {
 
 #[test]
 #[ignore = "varies the guests above; make test-full runs it"]
-fn on_6_1_with_5_levels_and_no_retpolines() {
-    check(Series::V6_1, 5, &[ONCE, MOVING], |guest| guest.kernel_args("spectre_v2=off"));
+fn on_6_1_with_5_levels() {
+    check(Series::V6_1, 5, &[ONCE, MOVING], |guest| guest.expect_log("Mitigation: Retpolines"));
 }
 
 #[test]

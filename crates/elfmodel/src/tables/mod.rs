@@ -50,6 +50,11 @@ impl Entry {
 }
 
 impl Table {
+    /// The bytes of an entry, which tell the kernel versions apart.
+    pub fn entry_size(&self) -> usize {
+        self.entry_size
+    }
+
     /// Gives each entry about copied code a twin about the copy.
     pub(crate) fn add_twins(&mut self, copies: &Copies) {
         for index in 0..self.entries.len() {

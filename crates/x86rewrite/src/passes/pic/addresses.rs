@@ -215,6 +215,8 @@ fn through_registers(
             decoded.set_op0_register(register(saved, 8));
         }
         Some(_) if decoded.memory_base() == Register::RSP => {
+            // Below the stack pointer is where the saved register would be.
+            (decoded.memory_displacement64() as i64 >= 0).then_some(())?;
             decoded.set_memory_displacement64(decoded.memory_displacement64().wrapping_add(pushed));
             decoded.set_memory_displ_size(1);
         }

@@ -113,6 +113,11 @@ impl Frame {
     }
 
     fn note_access(&mut self, program: &Program, insn: &Insn, is_compiled: bool) {
+        let is_on_top = matches!(program.orc.base(insn.unwind), Base::Stack(..=8));
+        let pops = || decode_one(program.bytes(insn)).stack_pointer_increment() > 0;
+        if !is_compiled && is_on_top && insn.flow == Flow::Next && pops() {
+            self.stays_clear("a use of the return address", insn);
+        }
         // The register that the caller's stack pointer is found from, and how far above it that is.
         let (register, distance) = match program.orc.base(insn.unwind) {
             Base::Stack(distance) if insn.is(Traits::ON_STACK) => (Register::RSP, distance.into()),

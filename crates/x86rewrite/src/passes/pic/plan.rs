@@ -13,7 +13,7 @@ use elfmodel::tables::orc::Base;
 
 use super::addresses::{Conversion, Converter};
 use super::frames::{Arguments, Frames};
-use super::{Outcome, Request, is_replacement, moved_code, split_input};
+use super::{Outcome, Request, is_replacement, moved_code, split_input, tables};
 use crate::flags;
 use crate::passes::after_preamble;
 use crate::passes::split::{LeftAlone, Reason, exclusion};
@@ -26,6 +26,7 @@ pub(super) struct Plan {
     /// By piece; only those of owners count.
     reasons: Vec<Option<Reason>>,
     is_entered: Vec<bool>,
+    jumps_indirectly: Vec<bool>,
 }
 
 impl Plan {
@@ -39,7 +40,12 @@ impl Plan {
                 .map(|id| exclusion(program, id, request.exclude))
                 .collect(),
             is_entered: vec![false; program.pieces.len()],
+            jumps_indirectly: vec![false; program.pieces.len()],
         };
+        for (piece, owner) in program.pieces.iter().zip(&plan.owners) {
+            let jumps = piece.body.iter().any(|insn| insn.flow == Flow::IndirectJump);
+            plan.jumps_indirectly[owner.index()] |= jumps;
+        }
         for &function in stuck {
             plan.keep(function, || Reason::BranchOutOfReach);
         }
@@ -118,6 +124,17 @@ impl Plan {
 
     fn note_tables(&mut self, program: &Program) {
         for table in &program.tables {
+            for entry in table
+                .entries
+                .iter()
+                .filter(|entry| tables::is_odd_paravirtual(program, table, entry))
+            {
+                self.keep_for(
+                    program,
+                    Label(entry.site.0),
+                    "an unusual alternative to a paravirtual call",
+                );
+            }
             let what = match table.format {
                 format if *format == EXCEPTIONS => {
                     "an exception fixup, which the kernel finds by address,"
@@ -174,7 +191,7 @@ impl Plan {
             (Role::Address, Some(function)) => self.is_entered[function.index()] = true,
             (Role::Branch, Some(function)) => branches.push((from, function)),
             (Role::Address, None) if from == to => {
-                if !only_names_place(program, piece, insn, label) {
+                if !only_names_place(program, insn, label, self.jumps_indirectly[to.index()]) {
                     self.keep_for(program, insn.label, "a jump that may go to the address taken");
                 }
             }
@@ -265,16 +282,12 @@ fn obstacle(program: &Program, id: PieceId) -> Option<(usize, &'static str)> {
 }
 
 /// Whether an address that a function takes inside itself only tells a log or a lock where it is.
-fn only_names_place(program: &Program, piece: PieceId, taker: &Insn, label: Label) -> bool {
-    let jumps =
-        |piece: PieceId| program[piece].body.iter().any(|insn| insn.flow == Flow::IndirectJump);
-    let is_next =
-        program.locate(label) == (piece, program.locate(taker.label).1.map(|index| index + 1));
-    is_next
-        || flags::is_traced(program, piece)
-            && !taker.is(Traits::PUSHES)
-            && !jumps(piece)
-            && !jumps(program.owner(piece))
+fn only_names_place(program: &Program, taker: &Insn, label: Label, jumps_indirectly: bool) -> bool {
+    let (piece, index) = program.locate(taker.label);
+    let is_next = program.locate(label) == (piece, index.map(|index| index + 1));
+    let is_compiled = flags::is_traced(program, piece);
+    let may_jump_there = jumps_indirectly || taker.is(Traits::PUSHES);
+    is_next && is_compiled || (is_next || is_compiled) && !may_jump_there
 }
 
 /// Whether the module may call through a pointer with `%r10`, `%r11` or the flags in use.

@@ -4,8 +4,8 @@
 //! new bytes do not lead out of it.
 
 use elfmodel::code::{Insn, Label, PieceId, Program, Traits};
-use elfmodel::tables::Entry;
 use elfmodel::tables::formats::ALTERNATIVES;
+use elfmodel::tables::{Entry, Table};
 
 use super::plan::Plan;
 use super::wrappers::Wrappers;
@@ -23,7 +23,7 @@ pub(super) fn keep_true(program: &mut Program, plan: &Plan, wrappers: &Wrappers)
                 return true;
             }
             if let Some(replacement) =
-                is_alternative.then(|| direct_paravirtual_call(program, entry)).flatten()
+                is_alternative.then(|| paravirtual_replacement(program, entry)).flatten()
             {
                 program[replacement].parent = None;
                 return false;
@@ -39,8 +39,18 @@ pub(super) fn is_paravirtual(program: &Program, insn: &Insn) -> bool {
     insn.is(Traits::FIXED) && insn.len == 6 && calls::is_paravirtual(program, insn)
 }
 
-/// The replacement, if the alternative would make a paravirtual call a direct one.
-fn direct_paravirtual_call(program: &Program, entry: &Entry) -> Option<PieceId> {
+/// Whether an alternative puts an address at a paravirtual call, other than that call's own target.
+pub(super) fn is_odd_paravirtual(program: &Program, table: &Table, entry: &Entry) -> bool {
+    /// `ALT_FLAG_DIRECT_CALL`, in the entries that have flags.
+    const DIRECT_CALL: u8 = 2;
+    let is_direct_call = table.entry_size() == 14 && entry.payload[10] & DIRECT_CALL != 0;
+    *table.format == ALTERNATIVES
+        && !is_direct_call
+        && paravirtual_replacement(program, entry).is_some()
+}
+
+/// The replacement, if it has an address and its site is a paravirtual call.
+fn paravirtual_replacement(program: &Program, entry: &Entry) -> Option<PieceId> {
     let replacement = program.piece_of(entry.links[0]?.label()?);
     let has_address = program.operands_in(replacement).next().is_some();
     (has_address && is_paravirtual(program, program.insn(Label(entry.site.0))))

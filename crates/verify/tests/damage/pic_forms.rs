@@ -35,6 +35,14 @@ fn a_scratch_register_must_be_dead() {
 }
 
 #[test]
+fn assembly_must_not_jump_to_an_address_that_it_takes_in_itself() {
+    // Without encryption, to which the new jump would be an exit.
+    let sample = Sample::converted(Series::V6_1, assemble("pic_forms"), &Default::default());
+    // mov %dl, %dl becomes jmp *%rdx
+    sample.misread(&[0x88, 0xd2], &[0xff, 0xe2]).finding(Violation::WrapperBypassed);
+}
+
+#[test]
 fn a_function_that_reads_its_return_address_must_not_encrypt() {
     let reads = Violation::BadEncryption("the function can read its return address");
     with_stack_access(-0x22, 0).finding(reads);

@@ -54,6 +54,8 @@ function saving
 end saving
 
 function overwriting
+	lea 0(%rip), %rdx
+	mov %dl, %dl			# marked
 	incl table(%rip)
 	mov $0x11111111, %ecx		# marked
 	ret

@@ -77,8 +77,14 @@ fn is_harmless(program: &Program, link: &Link, to: Spot, jumps_indirectly: &[boo
             let encoding = program.encoding_of(from);
             let is_read = encoding.is_some_and(|it| it.is_rip_relative() && it.opcode != 0x8d);
             let is_compiled = program.body_of(&program.pieces[family]).1;
+            // `_THIS_IP_` is the address of the next instruction.
+            let is_next = link.to == program.end_of(from);
             !is_read
-                && (link.to == program.end_of(from) || is_compiled && !jumps_indirectly[family])
+                && if jumps_indirectly[family] {
+                    is_next && is_compiled
+                } else {
+                    is_next || is_compiled
+                }
         }
     }
 }

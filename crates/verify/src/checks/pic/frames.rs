@@ -45,7 +45,7 @@ pub fn check(program: &Program, layout: &Layout, report: &mut Report) {
             needs[family] = needs[family].max(match offset {
                 ..0 => Needs::Nothing,
                 _ if is_open => Needs::Variadic,
-                ..PASSED_BYTES => Needs::Arguments,
+                0..PASSED_BYTES => Needs::Arguments,
                 _ => Needs::TooMany,
             });
         }

@@ -112,7 +112,7 @@ static int hold_pages(struct elfsplit_placement *placement, unsigned int section
 	return 0;
 }
 
-/* The kernel still reads and patches the code where it was loaded. Nothing uses the variables there. */
+/* The kernel still reads and patches the code where it was loaded. kmemleak may read the variables there. */
 static void seal_loaded(const struct elfsplit_pic *layout)
 {
 	const struct elfsplit_range *text = &layout->moving[ELFSPLIT_TEXT];
@@ -122,7 +122,7 @@ static void seal_loaded(const struct elfsplit_pic *layout)
 	for (address = text->start; address < text->end; address += PAGE_SIZE)
 		native_set_pte(loaded_entry(address), pte_set_flags(*loaded_entry(address), _PAGE_NX));
 	for (address = data->start; address < data->end; address += PAGE_SIZE)
-		native_set_pte(loaded_entry(address), native_make_pte(0));
+		native_set_pte(loaded_entry(address), pfn_pte(page_to_pfn(ZERO_PAGE(0)), PAGE_KERNEL_RO));
 	elfsplit_flush();
 }
 

@@ -23,7 +23,7 @@ is_placed_far_away() {
 
 has_tight_permissions() {
 	shift_by=$(distance)
-	for case in "text r-- r-x" "got r-- r--" "data unmapped rw-"; do
+	for case in "text r-- r-x" "got r-- r--" "data r-- rw-"; do
 		at=$(section ".moving.${case%% *}")
 		is "$mode: as loaded, and far away" "$case" \
 			"${case%% *} $(look access "$at") $(look access "$at + $shift_by")"
@@ -57,6 +57,7 @@ moves() {
 	shift_by=$(distance)
 	is "$mode: a private variable moves along" "3 0x0000000000000003" \
 		"$(nomad visit) $(look word "$(symbol visits) + $shift_by")"
+	is "$mode: and does not show where it was loaded" 0x0000000000000000 "$(look word "$(symbol visits)")"
 	if mode_has encrypt; then
 		differs "$mode: the key changes" "$key" "$(look word "$key_at + $shift_by")"
 		is "$mode: and is read-only" r-- "$(look access "$key_at + $shift_by")"

@@ -23,11 +23,11 @@ const SCRIPTS: [&str; 5] = [
 struct Mode(Rewrite, &'static str, usize);
 
 const ONCE: Mode = Mode(Rewrite::Pic, "once", 59);
-const MOVING: Mode = Mode(Rewrite::MOVING, "rerandomize,encrypt,stacks", 81);
+const MOVING: Mode = Mode(Rewrite::MOVING, "rerandomize,encrypt,stacks", 82);
 const NO_ENCRYPT: Mode =
-    Mode(Rewrite::Rerandomize { encrypt: false, stacks: true }, "rerandomize,stacks", 79);
+    Mode(Rewrite::Rerandomize { encrypt: false, stacks: true }, "rerandomize,stacks", 80);
 const NO_STACKS: Mode =
-    Mode(Rewrite::Rerandomize { encrypt: true, stacks: false }, "rerandomize,encrypt", 77);
+    Mode(Rewrite::Rerandomize { encrypt: true, stacks: false }, "rerandomize,encrypt", 78);
 const ALL_MODES: [Mode; 4] = [ONCE, MOVING, NO_ENCRYPT, NO_STACKS];
 
 /// Those before the first mode and after the last.

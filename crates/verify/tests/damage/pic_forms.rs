@@ -104,3 +104,18 @@ fn a_function_that_the_kernel_finds_by_address_must_stay() {
     let banned = sample().misread(b".rodata.blacklist", b"_kprobe_blacklist");
     banned.finding(Violation::MustBeLeftAlone("breakpoints are banned from it"));
 }
+
+#[test]
+fn what_cannot_be_converted_is_left_alone() {
+    let original = assemble("pic_obstacles");
+    let converted = elfsplit::pic(&original, &moving()).unwrap();
+    assert_eq!(verify::check(&original, &converted.bytes).unwrap().findings, []);
+    let names = |functions: Vec<elfsplit::LeftAlone>| {
+        functions.into_iter().map(|function| function.name).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        names(converted.report.left_alone),
+        ["loops_by_address", "jumps_from_cold", "stores_below_stack", "odd_paravirtual"]
+    );
+    assert_eq!(names(converted.report.pic.unwrap().unencrypted), ["pops_return_address"]);
+}

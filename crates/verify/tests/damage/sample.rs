@@ -36,8 +36,10 @@ fn index(series: Series) -> usize {
 pub fn assemble(name: &str) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     let object = folder.path().join("object.o");
-    let source = format!("{}/tests/damage/{name}.s", env!("CARGO_MANIFEST_DIR"));
-    let status = Command::new("as").args(["--64", &source, "-o"]).arg(&object).status();
+    let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/damage");
+    let source = format!("{sources}/{name}.s");
+    let status =
+        Command::new("as").args(["--64", "-I", sources, &source, "-o"]).arg(&object).status();
     assert!(status.expect("GNU as is installed").success());
     std::fs::read(object).unwrap()
 }

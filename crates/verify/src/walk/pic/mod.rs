@@ -170,7 +170,10 @@ fn starts_with_key(subject: &Subject, pic: &PicDescriptor, entry: Place) -> bool
     let output = &subject.output;
     let relocs = output.sections[entry.section].relocs_in(entry.offset, entry.plus(7).offset);
     let first = relocs.first().and_then(|reloc| output.target(reloc).place());
-    first.is_some_and(|place| Some(place.section) == pic.key)
+    // The key may be that of the next function, if this one is very short.
+    let is_cipher =
+        matches!(output.bytes_from(entry), [0x4c, 0x8b, 0x1d, ..] | [0x9c, 0x41, 0x53, ..]);
+    is_cipher && first.is_some_and(|place| Some(place.section) == pic.key)
 }
 
 fn after_padding(subject: &Subject, free: Place) -> Place {

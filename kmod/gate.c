@@ -52,18 +52,19 @@ static noinline void make_room(struct elfsplit_checkpoint *open)
 }
 
 /* An entry has returned unless it is above sp on the same stack, or on one that a fresh stack leads to. */
-static notrace bool may_be_open(const struct elfsplit_checkpoint *entry, unsigned long sp)
+static __always_inline bool may_be_open(const struct elfsplit_checkpoint *entry, unsigned long sp,
+					bool has_arena)
 {
 	while (entry->sp - sp - 1 >= THREAD_SIZE) {
-		if (!elfsplit_in_arena(sp))
+		if (!has_arena || !elfsplit_in_arena(sp))
 			return false;
 		sp = (unsigned long)elfsplit_top_of(sp)->previous;
 	}
 	return true;
 }
 
-notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp,
-				  unsigned long ip)
+static __always_inline bool decide(const struct elfsplit_callee_saved *registers, unsigned long sp,
+				   unsigned long ip, bool has_arena)
 {
 	unsigned int level = interrupt_context_level();
 	struct elfsplit_checkpoint *open, *checkpoint;
@@ -75,7 +76,7 @@ notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers,
 
 	open = raw_cpu_ptr(checkpoints)->levels[level];
 	count = raw_cpu_read(elfsplit_checkpoint_counts[level]);
-	while (count && !may_be_open(&open[count - 1], sp))
+	while (count && !may_be_open(&open[count - 1], sp, has_arena))
 		count--;
 	if (count < MAX_CHECKPOINTS)
 		count++;
@@ -86,11 +87,26 @@ notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers,
 	checkpoint = &open[count - 1];
 	checkpoint->registers = *registers;
 	checkpoint->sp = sp;
-	checkpoint->caller = elfsplit_arena.start ? elfsplit_caller_at(ip, sp) : ((unsigned long *)sp)[-1];
+	checkpoint->caller = has_arena ? elfsplit_caller_at(ip, sp) : ((unsigned long *)sp)[-1];
 	checkpoint->irq_flags = arch_local_save_flags();
 	checkpoint->preempt_count = preempt_count();
 	checkpoint->rcu_depth = rcu_preempt_depth();
 	return true;
+}
+
+static noinline notrace bool decide_with_arena(const struct elfsplit_callee_saved *registers,
+					       unsigned long sp, unsigned long ip)
+{
+	return decide(registers, sp, ip, true);
+}
+
+/* In two forms, so that a machine without moved code does not pay for it. */
+notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp,
+				  unsigned long ip)
+{
+	if (elfsplit_arena.start)
+		return decide_with_arena(registers, sp, ip);
+	return decide(registers, sp, ip, false);
 }
 
 /* The checkpoint of an entry at this level that is known to be open. Interrupts must be off. */

@@ -31,8 +31,10 @@ impl Fit {
             samples[..index].iter().map(|b| (a.ns - b.ns) / (a.bytes as f64 - b.bytes as f64))
         });
         let byte_ns = (median(slopes.collect()).max(0.0) * 1e6).round() / 1e6;
-        let rests = samples.iter().map(|sample| sample.ns - byte_ns * sample.bytes as f64);
-        let call_ns = median(rests.collect()).max(0.0).round();
+        let rest = |sample: &Sample| sample.ns - byte_ns * sample.bytes as f64;
+        // On a busy machine long calls are held up more often, which would make a call seem free.
+        let quickest = samples.iter().min_by(|a, b| a.ns.total_cmp(&b.ns)).map_or(0.0, rest);
+        let call_ns = median(samples.iter().map(rest).collect()).max(quickest).max(0.0).round();
         let mut fit = Fit { cost: Cost { call_ns, byte_ns }, r_squared: 1.0 };
 
         let mean = samples.iter().map(|sample| sample.ns).sum::<f64>() / samples.len() as f64;
@@ -111,5 +113,14 @@ mod tests {
     fn a_clock_too_coarse_to_tell_sizes_apart_gives_a_flat_line() {
         let fit = Fit::of(&samples(|_| 4000.0));
         assert_eq!((fit.cost, fit.r_squared), (Cost { call_ns: 4000.0, byte_ns: 0.0 }, 1.0));
+    }
+
+    #[test]
+    fn a_call_is_not_free_where_long_ones_are_held_up() {
+        let sample = |step: usize| {
+            let held_up = if step < 7 { 0.0 } else { 2e6 };
+            Sample { bytes: step * 4096, ns: 9e4 + 2e5 * step as f64 + held_up }
+        };
+        assert_eq!(Fit::of(&(0..16).map(sample).collect::<Vec<_>>()).cost.call_ns, 9e4);
     }
 }

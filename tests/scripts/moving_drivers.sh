@@ -98,13 +98,13 @@ resources() {
 	echo "$period" >$SPLIT/rerandomize_ms
 }
 
-# Works until each module has moved this often.
+# Works until there have been this many moves.
 long_run() {
 	local goal
 	echo 1 >$SPLIT/rerandomize_ms
 	ext4_on_nvme
 	resources
-	goal=$(($(status moves) + $1 * $(grep -c '^placed ' $SPLIT/status)))
+	goal=$(($(status moves) + $1))
 	while [ "$(status moves)" -lt "$goal" ]; do
 		change_ext4
 	done

@@ -59,9 +59,11 @@ fn bugs_misbehave_unbound(series: Series) {
     let oopses = ["BUG: unable to handle page fault", "Oops"];
     let guest = oopses.into_iter().fold(lab.guest().load("bugs").load("shapes"), Guest::allow_log);
     let result = run_checks(guest, include_str!("../scripts/bugs_unbound.sh"));
-    let Err(guest::Error::Guest { failure: Failure::Complaint(_), outcome, .. }) = result else {
+    let Err(guest::Error::Guest { failure: Failure::Complaint(complaint), outcome, .. }) = result
+    else {
         panic!("the guest survived runaway recursion: {result:?}");
     };
+    assert!(outcome.stdout.contains("done"), "too early: {complaint}\n{}", outcome.log);
     assert_all_ok(&outcome, 9);
     assert!(outcome.log.contains("stack guard page was hit"), "{}", outcome.log);
 }

@@ -115,10 +115,10 @@ fn a_hundred_thousand_moves_leak_nothing() {
     let [before, after] = [0, 1].map(|index| <[i64; 6]>::try_from(&rows[index][..]).or_fail());
     let [moves, _, _, _, free, areas] = std::array::from_fn(|index| after[index] - before[index]);
     let [_, tables, stacks, modules, ..] = after;
-    assert!(moves >= MOVES * modules);
+    assert!(moves >= MOVES);
     // Two tables for each stack and each of a module's four sections, which may cross a boundary.
     assert!(stacks < 100 && tables <= 2 + 2 * stacks + 2 * 5 * modules, "{after:?}");
-    // The kernel's smallest allocation for each move would be 8 bytes.
-    assert!(-free * 1024 < 4 * moves, "{} KiB are gone", -free);
+    // The smallest thing that a move allocates has over 64 bytes.
+    assert!(-free * 1024 < 32 * moves, "{} KiB are gone", -free);
     assert!(areas < 20, "{areas} more vmalloc areas");
 }

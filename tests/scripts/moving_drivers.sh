@@ -83,7 +83,7 @@ is_settled() {
 	! grep -q oldest_ms $SPLIT/status
 }
 
-# What is in use once nothing moves and no old mapping is left.
+# What is in use once nothing moves and no old mapping is left. An unpurged area is already free.
 resources() {
 	local period
 	period=$(cat $SPLIT/rerandomize_ms)
@@ -94,7 +94,7 @@ resources() {
 		sleep 1
 	done
 	echo "resources $(status moves) $(status 'page tables') $(status stacks) $(grep -c '^placed ' $SPLIT/status)" \
-		"$(awk '$1 == "MemFree:" { print $2 }' /proc/meminfo)" "$(wc -l </proc/vmallocinfo)"
+		"$(awk '$1 == "MemFree:" { print $2 }' /proc/meminfo)" "$(grep -vc unpurged /proc/vmallocinfo)"
 	echo "$period" >$SPLIT/rerandomize_ms
 }
 

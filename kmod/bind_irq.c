@@ -15,8 +15,8 @@ static DEFINE_PER_CPU(unsigned int, bound_depth);
 
 static void bind_thread(const struct irqaction *action)
 {
-	if (action && action->thread && !test_tsk_thread_flag(action->thread, TIF_ELFSPLIT_IRQ))
-		set_tsk_thread_flag(action->thread, TIF_ELFSPLIT_IRQ);
+	if (action && action->thread && !test_bit(ELFSPLIT_BY_IRQ, elfsplit_bindings_of(action->thread)))
+		set_bit(ELFSPLIT_BY_IRQ, elfsplit_bindings_of(action->thread));
 }
 
 static void before_handler(void *data, int irq, struct irqaction *action)
@@ -50,7 +50,7 @@ static void after_handler(void *data, int irq, struct irqaction *action, int res
 /* The threads that stay bound are marked again at their next interrupt, before they run. */
 static void changed(void)
 {
-	elfsplit_unbind_tasks(TIF_ELFSPLIT_IRQ);
+	elfsplit_bind_tasks(ELFSPLIT_BY_IRQ, false);
 }
 
 static int parse(const char *text, union elfsplit_item *item)
@@ -69,11 +69,15 @@ static int start(void)
 	err = elfsplit_hook(ELFSPLIT_IRQ_HANDLER_ENTRY, before_handler);
 	if (err)
 		elfsplit_unhook(ELFSPLIT_IRQ_HANDLER_EXIT, after_handler);
+	else if (ELFSPLIT_BUILT_IN)
+		static_branch_inc(&elfsplit_binds_interrupts);
 	return err;
 }
 
 static void stop(void)
 {
+	if (ELFSPLIT_BUILT_IN)
+		static_branch_dec(&elfsplit_binds_interrupts);
 	/* This waits for the handlers that are under way, so each still gets its after_handler(). */
 	elfsplit_unhook(ELFSPLIT_IRQ_HANDLER_ENTRY, before_handler);
 	elfsplit_unhook(ELFSPLIT_IRQ_HANDLER_EXIT, after_handler);

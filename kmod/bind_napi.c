@@ -12,7 +12,7 @@
 /* Registered while the list is not empty. Guarded by elfsplit_mutex. */
 static struct kretprobe probe;
 
-static bool is_listed(const struct net_device *device)
+bool elfsplit_interface_is_listed(const struct net_device *device)
 {
 	const struct elfsplit_list *list;
 	bool found = false;
@@ -31,7 +31,7 @@ static int before_poll(struct kretprobe_instance *instance, struct pt_regs *regs
 {
 	const struct napi_struct *napi = (const struct napi_struct *)regs_get_kernel_argument(regs, 0);
 
-	if (!napi->dev || !is_listed(napi->dev))
+	if (!napi->dev || !elfsplit_interface_is_listed(napi->dev))
 		return 1;
 	this_cpu_or(__elfsplit_context, ELFSPLIT_FOR_POLL);
 	return 0;
@@ -58,6 +58,10 @@ static int parse(const char *text, union elfsplit_item *item)
 
 static int start(void)
 {
+	if (ELFSPLIT_BUILT_IN) {
+		static_branch_enable(&elfsplit_binds_interfaces);
+		return 0;
+	}
 	probe = (struct kretprobe) {
 		.kp.symbol_name = "__napi_poll",
 		.entry_handler = before_poll,
@@ -70,6 +74,10 @@ static int start(void)
 
 static void stop(void)
 {
+	if (ELFSPLIT_BUILT_IN) {
+		static_branch_disable(&elfsplit_binds_interfaces);
+		return;
+	}
 	unregister_kretprobe(&probe);
 	/* A poll that was under way has lost its after_poll(). */
 	on_each_cpu(unbind_this_cpu, NULL, true);
@@ -77,7 +85,7 @@ static void stop(void)
 
 struct elfsplit_binding elfsplit_interfaces = {
 	.has_names = true,
-	.uses_kprobes = true,
+	.uses_kprobes = !ELFSPLIT_BUILT_IN,
 	.parse = parse,
 	.start = start,
 	.stop = stop,

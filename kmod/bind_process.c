@@ -3,6 +3,7 @@
 
 #include <linux/capability.h>
 #include <linux/sched/signal.h>
+#include <linux/sched/task.h>
 #include <linux/workqueue.h>
 
 #include "elfsplit.h"
@@ -23,7 +24,7 @@ static bool has_bound_thread(struct task_struct *process)
 	struct task_struct *thread;
 
 	for_each_thread(process, thread) {
-		if (test_tsk_thread_flag(thread, TIF_ELFSPLIT_PROCESS) && !thread->exit_state)
+		if (test_bit(ELFSPLIT_BY_PROCESS, elfsplit_bindings_of(thread)) && !thread->exit_state)
 			return true;
 	}
 	return false;
@@ -41,11 +42,11 @@ unsigned int elfsplit_count_bound_processes(void)
 	return count;
 }
 
-/* The child copied its flags before it was on any list, so mark() may have missed it. */
+/* The child copied its flags before it was on any list, so elfsplit_bind_task() may have missed it. */
 void elfsplit_inherit_process(struct task_struct *child)
 {
-	if (test_thread_flag(TIF_ELFSPLIT_PROCESS)) {
-		set_tsk_thread_flag(child, TIF_ELFSPLIT_PROCESS);
+	if (test_bit(ELFSPLIT_BY_PROCESS, elfsplit_bindings_of(current))) {
+		set_bit(ELFSPLIT_BY_PROCESS, elfsplit_bindings_of(child));
 		atomic_long_inc(&bound_forks);
 	}
 }
@@ -90,31 +91,40 @@ static int hold_gates(void)
 	return 0;
 }
 
-static int mark(pid_t pid)
+/* Binds every thread of a task's process. */
+int elfsplit_bind_task(struct task_struct *task)
 {
-	struct task_struct *process, *thread;
+	struct task_struct *thread;
+	int err;
 
-	rcu_read_lock();
-	process = pid ? pid_task(find_vpid(pid), PIDTYPE_PID) : current;
-	if (process) {
-		for_each_thread(process, thread)
-			set_tsk_thread_flag(thread, TIF_ELFSPLIT_PROCESS);
+	mutex_lock(&elfsplit_mutex);
+	err = hold_gates();
+	if (!err) {
+		rcu_read_lock();
+		for_each_thread(task, thread)
+			set_bit(ELFSPLIT_BY_PROCESS, elfsplit_bindings_of(thread));
+		rcu_read_unlock();
+		elfsplit_refresh_cpus();
 	}
-	rcu_read_unlock();
-	elfsplit_refresh_cpus();
-	return process ? 0 : -ESRCH;
+	mutex_unlock(&elfsplit_mutex);
+	return err;
 }
 
-/* Binds every thread of a process; 0 is the caller's own. */
+/* The same by its pid; 0 is the caller's own. */
 int elfsplit_bind_process(pid_t pid)
 {
+	struct task_struct *task;
 	int err;
 
 	if (pid && pid != task_tgid_vnr(current) && !capable(CAP_SYS_ADMIN))
 		return -EPERM;
-	mutex_lock(&elfsplit_mutex);
-	err = hold_gates() ?: mark(pid);
-	mutex_unlock(&elfsplit_mutex);
+	rcu_read_lock();
+	task = pid ? get_pid_task(find_vpid(pid), PIDTYPE_PID) : get_task_struct(current);
+	rcu_read_unlock();
+	if (!task)
+		return -ESRCH;
+	err = elfsplit_bind_task(task);
+	put_task_struct(task);
 	return err;
 }
 

@@ -10,7 +10,7 @@
 
 #include "elfsplit.h"
 
-/* Registered while the list is not empty. Guarded by elfsplit_mutex. */
+/* Registered while the list is not empty, but never in a split kernel. Guarded by elfsplit_mutex. */
 static struct kprobe probe;
 
 static bool is_listed(const struct cred *cred)
@@ -25,7 +25,7 @@ static bool is_listed(const struct cred *cred)
 void elfsplit_rebind_user(struct task_struct *task)
 {
 	rcu_read_lock();
-	update_tsk_thread_flag(task, TIF_ELFSPLIT_USER, is_listed(__task_cred(task)));
+	assign_bit(ELFSPLIT_BY_USER, elfsplit_bindings_of(task), is_listed(__task_cred(task)));
 	rcu_read_unlock();
 }
 
@@ -33,7 +33,7 @@ static int on_commit_creds(struct kprobe *probe, struct pt_regs *regs)
 {
 	const struct cred *new = (const struct cred *)regs_get_kernel_argument(regs, 0);
 
-	update_thread_flag(TIF_ELFSPLIT_USER, is_listed(new));
+	assign_bit(ELFSPLIT_BY_USER, elfsplit_bindings_of(current), is_listed(new));
 	elfsplit_refresh_this_cpu();
 	return 0;
 }
@@ -55,7 +55,7 @@ static void changed(void)
 	rcu_read_lock();
 	for_each_process_thread(process, thread) {
 		if (is_listed(__task_cred(thread)))
-			set_tsk_thread_flag(thread, TIF_ELFSPLIT_USER);
+			set_bit(ELFSPLIT_BY_USER, elfsplit_bindings_of(thread));
 	}
 	rcu_read_unlock();
 	elfsplit_refresh_cpus();
@@ -71,16 +71,17 @@ static int parse(const char *text, union elfsplit_item *item)
 static int start(void)
 {
 	probe = (struct kprobe) { .symbol_name = "commit_creds", .pre_handler = on_commit_creds };
-	return register_kprobe(&probe);
+	return ELFSPLIT_BUILT_IN ? 0 : register_kprobe(&probe);
 }
 
 static void stop(void)
 {
-	unregister_kprobe(&probe);
+	if (!ELFSPLIT_BUILT_IN)
+		unregister_kprobe(&probe);
 }
 
 struct elfsplit_binding elfsplit_users = {
-	.uses_kprobes = true,
+	.uses_kprobes = !ELFSPLIT_BUILT_IN,
 	.parse = parse,
 	.start = start,
 	.stop = stop,

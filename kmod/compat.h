@@ -81,11 +81,18 @@ static inline void elfsplit_unhook_directly(struct elfsplit_direct_hook *hook, v
 #endif
 
 /*
- * Bits of thread_info.flags, of which the kernel uses the lower 32. It copies the word on fork and
- * keeps it on exec, which is how a binding is inherited.
+ * The word that holds a task's bindings, and their first bit. The kernel copies it on fork and keeps
+ * it on exec, which is how a binding is inherited. Of thread_info.flags it uses the lower 32 bits.
  */
-#define TIF_ELFSPLIT_PROCESS	56
-#define TIF_ELFSPLIT_USER	57
-#define TIF_ELFSPLIT_IRQ	58
+#ifdef CONFIG_SPLIT_KERNEL
+#ifdef MODULE
+#error "a split kernel has elfsplit.ko built in"
+#endif
+#define elfsplit_bindings_of(task)	(&task_thread_info(task)->syscall_work)
+#define ELFSPLIT_FIRST_BINDING		SYSCALL_WORK_BIT_SPLIT
+#else
+#define elfsplit_bindings_of(task)	(&task_thread_info(task)->flags)
+#define ELFSPLIT_FIRST_BINDING		56
+#endif
 
 #endif

@@ -10,8 +10,7 @@
 
 #include "elfsplit.h"
 
-#define TASK_BINDINGS \
-	(BIT(TIF_ELFSPLIT_PROCESS) | BIT(TIF_ELFSPLIT_USER) | BIT(TIF_ELFSPLIT_IRQ))
+#define TASK_BINDINGS GENMASK(ELFSPLIT_BY_ALL, ELFSPLIT_BY_PROCESS)
 
 DECLARE_STATIC_KEY_FALSE(__elfsplit_bound);
 DEFINE_STATIC_KEY_FALSE(__elfsplit_bound);
@@ -23,10 +22,12 @@ bool elfsplit_all;
 
 /* How many kinds of binding are in use. Guarded by elfsplit_mutex. */
 static unsigned int gate_users;
+/* A split kernel has no gates, and so needs no hook on the scheduler, until a split module comes. */
+static bool has_gates = !ELFSPLIT_BUILT_IN;
 
 bool elfsplit_task_is_bound(struct task_struct *task)
 {
-	return read_ti_thread_flags(task_thread_info(task)) & TASK_BINDINGS;
+	return READ_ONCE(*elfsplit_bindings_of(task)) & TASK_BINDINGS;
 }
 
 /* Interrupts must be off. */
@@ -52,6 +53,8 @@ static void on_new_task(void *data, struct task_struct *child, unsigned long clo
 {
 	elfsplit_inherit_process(child);
 	elfsplit_rebind_user(child);
+	if (ELFSPLIT_BUILT_IN)
+		assign_bit(ELFSPLIT_BY_ALL, elfsplit_bindings_of(child), READ_ONCE(elfsplit_all));
 }
 
 /* Call after changing the binding of the current task. */
@@ -75,14 +78,14 @@ void elfsplit_refresh_cpus(void)
 	on_each_cpu(refresh, NULL, true);
 }
 
-/* Takes one kind of binding from every task. */
-void elfsplit_unbind_tasks(int flag)
+/* Gives every task one kind of binding, or takes it away. */
+void elfsplit_bind_tasks(int binding, bool on)
 {
 	struct task_struct *process, *thread;
 
 	rcu_read_lock();
 	for_each_process_thread(process, thread)
-		clear_tsk_thread_flag(thread, flag);
+		assign_bit(binding, elfsplit_bindings_of(thread), on);
 	rcu_read_unlock();
 	elfsplit_refresh_cpus();
 }
@@ -94,12 +97,12 @@ int elfsplit_open_gates(void)
 
 	lockdep_assert_held(&elfsplit_mutex);
 	if (!gate_users) {
-		err = elfsplit_hook(ELFSPLIT_SCHED_SWITCH, on_switch);
+		err = elfsplit_hook(ELFSPLIT_TASK_NEWTASK, on_new_task);
 		if (err)
 			return err;
-		err = elfsplit_hook(ELFSPLIT_TASK_NEWTASK, on_new_task);
+		err = has_gates ? elfsplit_hook(ELFSPLIT_SCHED_SWITCH, on_switch) : 0;
 		if (err) {
-			elfsplit_unhook(ELFSPLIT_SCHED_SWITCH, on_switch);
+			elfsplit_unhook(ELFSPLIT_TASK_NEWTASK, on_new_task);
 			return err;
 		}
 		elfsplit_refresh_cpus();
@@ -116,12 +119,39 @@ void elfsplit_close_gates(void)
 		return;
 	static_branch_disable(&__elfsplit_bound);
 	elfsplit_unhook(ELFSPLIT_TASK_NEWTASK, on_new_task);
-	elfsplit_unhook(ELFSPLIT_SCHED_SWITCH, on_switch);
+	if (has_gates)
+		elfsplit_unhook(ELFSPLIT_SCHED_SWITCH, on_switch);
+}
+
+/* Call before a split module runs. */
+int elfsplit_expect_gates(void)
+{
+	int err = 0;
+
+	mutex_lock(&elfsplit_mutex);
+	if (!has_gates && gate_users) {
+		err = elfsplit_hook(ELFSPLIT_SCHED_SWITCH, on_switch);
+		elfsplit_refresh_cpus();
+	}
+	has_gates = !err;
+	mutex_unlock(&elfsplit_mutex);
+	return err;
 }
 
 bool elfsplit_gates_are_open(void)
 {
 	return static_key_enabled(&__elfsplit_bound);
+}
+
+static void set_all_in_kernel(bool all)
+{
+	/* No on_new_task() may still act on the old value. */
+	synchronize_rcu();
+	elfsplit_bind_tasks(ELFSPLIT_BY_ALL, all);
+	if (all)
+		static_branch_inc(&elfsplit_binds_interrupts);
+	else
+		static_branch_dec(&elfsplit_binds_interrupts);
 }
 
 int elfsplit_set_all(bool all)
@@ -134,6 +164,8 @@ int elfsplit_set_all(bool all)
 	if (!err && all != elfsplit_all) {
 		WRITE_ONCE(elfsplit_all, all);
 		elfsplit_refresh_cpus();
+		if (ELFSPLIT_BUILT_IN)
+			set_all_in_kernel(all);
 		if (!all)
 			elfsplit_close_gates();
 	}

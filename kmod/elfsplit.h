@@ -25,6 +25,17 @@
 #include <linux/percpu.h>
 #include <linux/sched.h>
 
+/* Whether this is part of a split kernel, whose patch calls what elsewhere needs a hook. */
+#define ELFSPLIT_BUILT_IN IS_ENABLED(CONFIG_SPLIT_KERNEL)
+
+#if ELFSPLIT_BUILT_IN
+#include <linux/split.h>
+#else
+/* Only code that the compiler drops uses these. */
+DECLARE_STATIC_KEY_FALSE(elfsplit_binds_interrupts);
+DECLARE_STATIC_KEY_FALSE(elfsplit_binds_interfaces);
+#endif
+
 /* Guards every change of a binding, and the gates' state. */
 extern struct mutex elfsplit_mutex;
 
@@ -33,6 +44,12 @@ extern struct mutex elfsplit_mutex;
 extern struct miscdevice elfsplit_calibrate_device;
 
 /* context.c */
+
+/* The bits of elfsplit_bindings_of(): why a task runs hardened. Only a split kernel has the last. */
+#define ELFSPLIT_BY_PROCESS	(ELFSPLIT_FIRST_BINDING + 0)
+#define ELFSPLIT_BY_USER	(ELFSPLIT_FIRST_BINDING + 1)
+#define ELFSPLIT_BY_IRQ		(ELFSPLIT_FIRST_BINDING + 2)
+#define ELFSPLIT_BY_ALL		(ELFSPLIT_FIRST_BINDING + 3)
 
 /* The bits of __elfsplit_context: why code on this CPU may have to run hardened. */
 #define ELFSPLIT_FOR_TASK	BIT(0)
@@ -46,12 +63,13 @@ extern bool elfsplit_all;
 
 int elfsplit_open_gates(void);
 void elfsplit_close_gates(void);
+int elfsplit_expect_gates(void);
 bool elfsplit_gates_are_open(void);
 int elfsplit_set_all(bool all);
 bool elfsplit_task_is_bound(struct task_struct *task);
 void elfsplit_refresh_this_cpu(void);
 void elfsplit_refresh_cpus(void);
-void elfsplit_unbind_tasks(int flag);
+void elfsplit_bind_tasks(int binding, bool on);
 
 /* ftrace_lock.c */
 
@@ -121,14 +139,18 @@ const char *elfsplit_skip_bom(const char *text);
 
 /* bind_*.c */
 
+struct net_device;
+
 extern struct elfsplit_binding elfsplit_users, elfsplit_interfaces, elfsplit_irqs;
 
+int elfsplit_bind_task(struct task_struct *task);
 int elfsplit_bind_process(pid_t pid);
 void elfsplit_inherit_process(struct task_struct *child);
 unsigned int elfsplit_count_bound_processes(void);
 int elfsplit_process_init(void);
 void elfsplit_process_exit(void);
 void elfsplit_rebind_user(struct task_struct *task);
+bool elfsplit_interface_is_listed(const struct net_device *device);
 
 /* modules.c */
 
@@ -194,6 +216,11 @@ void elfsplit_end_task(int check, unsigned long ip, const char *cause);
 void elfsplit_rewind_to_entry(int check, unsigned long ip, const char *cause,
 			      const struct elfsplit_checkpoint *checkpoint, unsigned long sp);
 void elfsplit_rewind_to_end(int check, unsigned long ip, const char *cause, unsigned long sp);
+
+/* split_kernel.c, which has more in linux/split.h */
+
+const struct elfsplit_descriptor *elfsplit_kernel_descriptor(void);
+bool elfsplit_is_hardened_kernel(unsigned long address);
 
 /* symbols.c */
 

@@ -48,7 +48,9 @@ bool elfsplit_is_hardened(unsigned long address)
 {
 	const struct elfsplit_module *split = elfsplit_module_at(address);
 
-	return split && elfsplit_descriptor_of(split, address);
+	if (split)
+		return elfsplit_descriptor_of(split, address);
+	return ELFSPLIT_BUILT_IN && elfsplit_is_hardened_kernel(address);
 }
 
 /*
@@ -124,7 +126,7 @@ static int add(struct module *module)
 	unsigned int count = find_symbols(module, SPLIT_SYMBOL, NULL, 0);
 	struct elfsplit_table *table;
 	struct elfsplit_pic *layout;
-	int err = count ? add_split(module, count) : 0;
+	int err = count ? elfsplit_expect_gates() ?: add_split(module, count) : 0;
 
 	if (!err && find_symbols(module, PIC_SYMBOL, &layout, 1)) {
 		err = elfsplit_place(module, layout);

@@ -35,6 +35,8 @@ static const char *obstacle(const struct elfsplit_pic *layout)
 		return "this processor cannot forbid execution";
 	if (boot_cpu_has(X86_FEATURE_XENPV))
 		return "the page tables are Xen's";
+	if (ELFSPLIT_BUILT_IN)
+		return "the hooks for moved code would miss a split kernel's hardened copy";
 	if (IS_ENABLED(CONFIG_KASAN_VMALLOC))
 		return "KASAN would need a shadow for the whole arena";
 	if (layout->flags & ELFSPLIT_STACKS && cc_platform_has(CC_ATTR_GUEST_STATE_ENCRYPT))

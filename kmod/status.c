@@ -32,23 +32,30 @@ static void add_list(struct text *text, const char *key, struct elfsplit_binding
 	text->length += elfsplit_list_show(binding, text->start + text->length, text->size - text->length);
 }
 
-static void add_module(struct text *text, const struct elfsplit_module *split)
+static void add_hardenings(struct text *text, u32 bits)
 {
 	/* By their bits in the descriptor. */
 	static const char *const hardenings[] = { "stack-check", "stack-clear", "fptr" };
 	const char *separator = "";
-	unsigned int bit, i;
-	u32 everywhere = ~0U;
+	unsigned int bit;
 
-	for (i = 0; i < split->count; i++)
-		everywhere &= split->descriptors[i]->hardenings;
-	add(text, "module %s: hardenings=", split->module->name);
 	for (bit = 0; bit < ARRAY_SIZE(hardenings); bit++) {
-		if (everywhere & BIT(bit)) {
+		if (bits & BIT(bit)) {
 			add(text, "%s%s", separator, hardenings[bit]);
 			separator = ",";
 		}
 	}
+}
+
+static void add_module(struct text *text, const struct elfsplit_module *split)
+{
+	u32 everywhere = ~0U;
+	unsigned int i;
+
+	for (i = 0; i < split->count; i++)
+		everywhere &= split->descriptors[i]->hardenings;
+	add(text, "module %s: hardenings=", split->module->name);
+	add_hardenings(text, everywhere);
 	add(text, " violations=%ld\n", atomic_long_read(&split->violations));
 }
 
@@ -129,6 +136,11 @@ static void add_all(struct text *text)
 	for (check = 0; check < ELFSPLIT_CHECKS; check++)
 		add(text, "%s violations: %ld\n", elfsplit_check_names[check],
 		    atomic_long_read(&elfsplit_violations[check]));
+	if (ELFSPLIT_BUILT_IN) {
+		add(text, "kernel: hardenings=");
+		add_hardenings(text, elfsplit_kernel_descriptor()->hardenings);
+		add(text, "\n");
+	}
 	list_for_each_entry(split, &elfsplit_modules, link)
 		add_module(text, split);
 	add_moves(text);

@@ -45,6 +45,19 @@ pub struct Rewritten {
 
 /// Gives every function of an uncompressed module or object a hardened copy.
 pub fn split(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
+    split_with(pass::split, bytes, options)
+}
+
+/// Splits a whole kernel: the `vmlinux.o` of a tree that has `kernel/split.patch`.
+pub fn split_kernel(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
+    split_with(x86rewrite::passes::kernel::split, bytes, options)
+}
+
+fn split_with(
+    pass: for<'a> fn(&'a [u8], &mut Request) -> Result<(Object<'a>, pass::Outcome)>,
+    bytes: &[u8],
+    options: &SplitOptions,
+) -> Result<Rewritten> {
     let unsigned = strip_signature(bytes);
     let input = unsigned.unwrap_or(bytes);
     // With the contents mixed in, one seed gives each module a label of its own.
@@ -55,7 +68,7 @@ pub fn split(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
         exclude: &|names| options.exclusion(names),
         next_label: &mut || random.u64(..),
     };
-    let (object, outcome) = pass::split(input, &mut request)?;
+    let (object, outcome) = pass(input, &mut request)?;
     let mut report =
         Report::new(&object, unsigned.is_some()).with_split(outcome, options.hardenings);
     report.unmatched = options.unmatched(&object);

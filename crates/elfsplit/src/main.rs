@@ -46,6 +46,8 @@ enum Command {
     Calibrate(cli::calibrate::Args),
     /// Fetch a stock kernel without installing it, and print where it is
     Kernel(cli::kernel::Args),
+    /// Build a whole split kernel from Debian's source of Linux 6.12, and print where it is
+    SplitKernel(cli::split_kernel::Args),
     /// Lift modules and write them again unchanged, to tell a fault of the model from one of a pass
     Relift(cli::rewrite::Args),
 }
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         Command::Try(args) => cli::try_modules::run(args),
         Command::Run(args) => cli::run::run(args),
         Command::Kernel(args) => cli::kernel::run(args),
+        Command::SplitKernel(args) => cli::split_kernel::run(args),
         Command::Relift(args) => cli::rewrite::relift(args),
     };
     result.unwrap_or_else(|error| {

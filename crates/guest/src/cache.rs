@@ -8,6 +8,7 @@ use std::{env, fmt};
 use rustix::fs::{FlockOperation, flock};
 use sha2::{Digest, Sha256};
 
+use crate::apt;
 use crate::error::{At, Error, Result};
 
 /// Something slow or surprising, which the user should hear about.
@@ -29,6 +30,8 @@ pub enum Notice {
         /// The kernel release.
         release: String,
     },
+    /// A kernel is being compiled in this folder.
+    BuildingKernel(PathBuf),
     /// The guest is emulated, for this reason.
     NoKvm(String),
 }
@@ -43,6 +46,13 @@ impl fmt::Display for Notice {
                 write!(f, "decompressing the modules of {release}")
             }
             Notice::Building { module, release } => write!(f, "building {module} for {release}"),
+            Notice::BuildingKernel(folder) => {
+                write!(
+                    f,
+                    "building the kernel in {}; the first time takes minutes",
+                    folder.display()
+                )
+            }
             Notice::NoKvm(reason) => write!(f, "{reason}; emulating the guest, which is slower"),
         }
     }
@@ -80,6 +90,12 @@ impl Cache {
     /// The folder.
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// The folder in which Debian's package of this name is unpacked, and not installed.
+    pub fn package(&self, name: &str) -> Result<PathBuf> {
+        let entry = format!("packages/{}", name.replace('/', "_"));
+        self.entry(&entry, |folder| apt::unpack(self, name, folder))
     }
 
     pub(crate) fn notify(&self, notice: Notice) {

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use walkdir::WalkDir;
 
@@ -12,7 +13,8 @@ use crate::litter::is_build_litter;
 use crate::tool::Tool;
 use crate::{Kernel, Notice};
 
-const KMOD_SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/kmod_sources.rs"));
+pub(crate) const KMOD_SOURCES: &[(&str, &[u8])] =
+    include!(concat!(env!("OUT_DIR"), "/kmod_sources.rs"));
 
 impl Kernel {
     /// Builds a copy of the Kbuild folder `sources`, and returns the folder with the `.ko` files.
@@ -60,13 +62,21 @@ impl Kernel {
                 fs::create_dir_all(path.parent().unwrap_or(folder)).at(&path)?;
                 fs::write(&path, bytes).at(&path)?;
             }
-            let jobs = std::thread::available_parallelism().map_or(1, usize::from);
-            Tool::MAKE.run(|make| {
-                // The flags of a make that started this program are not meant for Kbuild.
-                make.env_remove("MAKEFLAGS").arg("-C").arg(&headers).arg(format!("-j{jobs}"));
-                make.arg(format!("M={}", folder.display())).arg("modules")
-            })?;
-            Ok(())
+            kbuild(&headers, |make| make.arg(format!("M={}", folder.display())).arg("modules"))
         })
     }
+}
+
+/// Runs the kernel's Makefile in `tree`, on all cores.
+pub(crate) fn kbuild(
+    tree: &Path,
+    arrange: impl FnOnce(&mut Command) -> &mut Command,
+) -> Result<()> {
+    let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+    // The flags of a make that started this program are not meant for Kbuild.
+    Tool::MAKE
+        .run(|make| {
+            arrange(make.env_remove("MAKEFLAGS").arg("-C").arg(tree).arg(format!("-j{jobs}")))
+        })
+        .map(drop)
 }

@@ -50,6 +50,12 @@ impl Kernel {
         &self.modules
     }
 
+    /// Whether it is a split kernel, which has `elfsplit.ko` built in.
+    pub fn is_split(&self) -> bool {
+        let list = fs::read_to_string(self.modules.join("modules.builtin")).unwrap_or_default();
+        list.lines().any(|module| module.ends_with("/elfsplit.ko"))
+    }
+
     fn fetch(cache: &Cache, release: &str) -> Result<Kernel> {
         let root = cache.entry(&format!("kernels/{release}"), |folder| {
             apt::unpack(cache, &format!("linux-image-{release}"), folder)

@@ -13,7 +13,7 @@ const RUNTIME: &str = "elfsplit";
 /// Modules with their dependencies, hard and soft.
 ///
 /// A name stands for the file that was last offered under it, or else for the kernel's own
-/// module. `elfsplit` is built if nobody offers it.
+/// module. `elfsplit` is built if nobody offers it, unless the kernel has it built in.
 pub struct ModuleSet<'k> {
     kernel: &'k Kernel,
     files: BTreeMap<String, PathBuf>,
@@ -101,7 +101,7 @@ impl<'k> ModuleSet<'k> {
     }
 
     fn insert(&mut self, name: &str, needed_by: Option<&str>) -> Result<()> {
-        if self.members.contains_key(name) {
+        if self.members.contains_key(name) || name == RUNTIME && self.kernel.is_split() {
             return Ok(());
         }
         let module = match self.files.get(name) {

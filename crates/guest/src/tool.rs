@@ -19,8 +19,20 @@ impl Tool {
     pub const DPKG_DEB: Tool = Tool::new("dpkg-deb", "dpkg");
     pub const LDD: Tool = Tool::new("ldd", "libc-bin");
     pub const MAKE: Tool = Tool::new("make", "make");
+    pub const PATCH: Tool = Tool::new("patch", "patch");
     pub const QEMU: Tool = Tool::new("qemu-system-x86_64", "qemu-system-x86");
     pub const SETPRIV: Tool = Tool::new("setpriv", "util-linux");
+
+    pub const TAR: Tool = Tool::new("tar", "tar");
+    /// What unpacking and building a kernel takes, besides a compiler.
+    pub const FOR_KERNELS: [Tool; 6] = [
+        Tool::new("bc", "bc"),
+        Tool::new("bison", "bison"),
+        Tool::new("flex", "flex"),
+        Tool::new("openssl", "openssl"),
+        Tool::new("perl", "perl"),
+        Tool::new("xz", "xz-utils"),
+    ];
 
     const fn new(program: &'static str, package: &'static str) -> Tool {
         Tool { program, package }
@@ -42,7 +54,9 @@ impl Tool {
         command.env("LC_ALL", "C").stdin(Stdio::null());
         let output = arrange(&mut command).output().at(&path)?;
         if !output.status.success() {
-            return Err(self.failed(&String::from_utf8_lossy(&output.stderr)));
+            // `patch` complains on its standard output.
+            let complaint = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
+            return Err(self.failed(&String::from_utf8_lossy(complaint)));
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }

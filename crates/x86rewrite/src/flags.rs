@@ -32,9 +32,13 @@ pub(crate) fn are_live_at_entry(program: &Program, function: PieceId, index: usi
     !is_traced(program, function) && are_live(program, function, index)
 }
 
-/// Whether code after the call at `index` reads the flags that the callee leaves.
-pub(crate) fn are_read_after_call(program: &Program, piece: PieceId, index: usize) -> bool {
-    are_read_from(program, piece, index + 1)
+/// Whether the flags before the indirect branch at `index` matter, as they do to an emulator's
+/// stubs: they were just loaded for the target, or the code after a call reads them.
+pub(crate) fn matter_to_branch(program: &Program, piece: PieceId, index: usize) -> bool {
+    const POPF: &[u8] = &[0x9d];
+    let body = &program[piece].body;
+    body[..index].last().is_some_and(|last| program.bytes(last) == POPF)
+        || body[index].flow == Flow::IndirectCall && are_read_from(program, piece, index + 1)
 }
 
 /// Whether this module reads the flags that are there before the instruction at `index`.

@@ -1,6 +1,7 @@
 //! What rewritten code imports from `elfsplit.ko`. `kmod/exports.c` is the other side.
 
-use elfmodel::elf::{Object, Place, SymbolId};
+use elfmodel::elf::constants::STB_LOCAL;
+use elfmodel::elf::{Object, SymbolId};
 use elfmodel::{Result, imports, modinfo};
 
 use crate::asm::REGISTER_NAMES;
@@ -8,7 +9,7 @@ use crate::asm::REGISTER_NAMES;
 /// The name of the companion module.
 pub const MODULE: &str = "elfsplit";
 
-const PREFIX: &str = "__elfsplit_";
+pub(crate) const PREFIX: &str = "__elfsplit_";
 
 /// A symbol of the companion module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,8 @@ pub(crate) enum Import {
     StackClear,
     /// Checks the function pointer in a register.
     Check(u8),
+    /// In a split kernel: turns the function pointer in `%r11` into its alternate address.
+    Alternate,
     Probe,
     /// Only shows that the companion can place a module.
     Placed,
@@ -44,6 +47,7 @@ impl Import {
             Self::StackExhausted => "stack_exhausted",
             Self::StackCheck => "stack_check",
             Self::StackClear => "stack_clear",
+            Self::Alternate => "alternate",
             Self::Probe => "probe",
             Self::Placed => "placed",
             Self::Enter { stack: false, arguments: false } => "enter",
@@ -75,8 +79,8 @@ impl Runtime {
             return Ok(symbol);
         }
         let name = import.name();
-        // An earlier rewrite may have added it, and the dependency.
-        let earlier = || object.symbols().filter(|(_, symbol)| symbol.place == Place::Undefined);
+        // An earlier rewrite may have added it, and the dependency. A kernel defines it.
+        let earlier = || object.symbols().filter(|(_, symbol)| symbol.binding != STB_LOCAL);
         let known = earlier().find(|(_, symbol)| symbol.name == name).map(|(id, _)| id);
         if !earlier().any(|(_, symbol)| symbol.name.starts_with(PREFIX)) {
             modinfo::add_dependency(object, MODULE);

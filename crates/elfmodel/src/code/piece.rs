@@ -36,7 +36,7 @@ pub enum Kind {
 pub enum Placement {
     /// Its body starts at a multiple of this.
     Aligned(u32),
-    /// It keeps its offset modulo the section's alignment.
+    /// It keeps its offset modulo the section's alignment; a function, modulo a cache line.
     Congruent,
     /// Right after the piece before it.
     Glued,

@@ -5,6 +5,7 @@ use crate::elf::{Object, SectionId, SymbolId};
 use crate::tables;
 
 const UNPLACED: u32 = u32::MAX;
+const CACHE_LINE: u32 = 64;
 
 /// The offset of every label and anchor in its section.
 #[derive(Debug)]
@@ -39,7 +40,10 @@ impl Positions {
             let start = match piece.placement {
                 Placement::Aligned(align) => lowest.next_multiple_of(align),
                 Placement::Congruent => {
-                    piece.origin + (lowest - piece.origin).next_multiple_of(section_align)
+                    let is_function = piece.kind == Kind::Function;
+                    let step =
+                        if is_function { section_align.min(CACHE_LINE) } else { section_align };
+                    piece.origin + (lowest - piece.origin).next_multiple_of(step)
                 }
                 Placement::Glued => cursor + lead,
             };

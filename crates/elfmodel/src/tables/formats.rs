@@ -108,7 +108,11 @@ pub static ALL: [&Format; 14] = [
     },
 ];
 
+/// The immediates that the core kernel fills in while it boots. Each constant has a section.
+static RUNTIME_CONSTANTS: [Format; 2] = [relative("runtime_ptr_"), relative("runtime_shift_")];
+
 /// The format of the section with this name.
 pub fn find(name: &str) -> Option<&'static Format> {
-    ALL.into_iter().find(|format| format.name == name)
+    let constant = || RUNTIME_CONSTANTS.iter().find(|format| name.starts_with(format.name));
+    ALL.into_iter().find(|format| format.name == name).or_else(constant)
 }

@@ -1,6 +1,6 @@
 //! Addresses of code in ordinary data: operation structures, exports, jump tables.
 
-use object::elf::{R_X86_64_64, R_X86_64_PC32};
+use object::elf::{R_X86_64_32, R_X86_64_64, R_X86_64_PC32};
 
 use crate::code::{Origins, Positions, Program, Target};
 use crate::elf::{Relocation, SectionId, SymbolId};
@@ -25,10 +25,31 @@ const PLAIN_DATA: &[&str] = &[
     "__tracepoints",
     "__bpf_raw_tp_map",
     "_error_injection_whitelist",
+    // Only the core kernel has these.
+    ".init.setup",
+    ".exitcall.exit",
+    ".x86_cpu_dev.init",
+    ".lsm_info.init",
+    ".early_lsm_info.init",
+    ".meminit.data",
+    ".meminit.rodata",
+    "__earlycon_table",
+    "__modver",
 ];
 
+/// The same by the end of their names.
+const PLAIN_DATA_ENDS: &[&str] = &["_sched_class", "_of_table", "_acpi_probe_table"];
+
 /// Sections, by the start of their names, whose 32-bit pointers count from their own address.
-const SELF_RELATIVE: &[&str] = &["__ksymtab", "___ksymtab", ".discard.", ".initcall"];
+const SELF_RELATIVE: &[&str] = &[
+    "__ksymtab",
+    "___ksymtab",
+    ".discard.",
+    ".initcall",
+    ".con_initcall",
+    ".pci_fixup_",
+    ".static_call_tramp_key",
+];
 
 /// A field of data that holds a code address.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +84,9 @@ pub(super) fn attach(program: &mut Program, origins: &Origins) -> Result<()> {
     for section in program.object.section_ids() {
         let name = &program.object[section].name;
         let is_in = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-        let (is_self_relative, is_plain) = (is_in(SELF_RELATIVE), is_in(PLAIN_DATA));
+        let is_annotation = name.starts_with(".discard.");
+        let is_self_relative = is_in(SELF_RELATIVE);
+        let is_plain = is_in(PLAIN_DATA) || PLAIN_DATA_ENDS.iter().any(|end| name.ends_with(end));
         if program.object[section].is_code() {
             continue;
         }
@@ -76,6 +99,7 @@ pub(super) fn attach(program: &mut Program, origins: &Origins) -> Result<()> {
             let is_understood = match kind {
                 R_X86_64_64 => is_plain || is_self_relative,
                 R_X86_64_PC32 => is_self_relative,
+                R_X86_64_32 => is_annotation,
                 _ => false,
             };
             if !is_understood {

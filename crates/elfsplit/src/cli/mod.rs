@@ -12,6 +12,7 @@ pub mod record;
 pub mod rewrite;
 pub mod run;
 pub mod split;
+pub mod split_kernel;
 pub mod try_modules;
 pub mod verify;
 

@@ -41,6 +41,9 @@ pub struct Args {
     /// The same input and seed give the same bytes [default: random labels]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// The input is the vmlinux.o of a split kernel, whose build runs this
+    #[arg(long)]
+    whole_kernel: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -57,7 +60,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         skip: trimmed(&args.skip),
     };
     let mut done = rewrite::run(&args.files, |bytes| {
-        let split = elfsplit::split(bytes, &options)?;
+        let split = if args.whole_kernel { elfsplit::split_kernel } else { elfsplit::split };
+        let split = split(bytes, &options)?;
         // Among several files, the name may yet be another's.
         let unknown = options.only.iter().find(|name| split.report.unmatched.contains(name));
         unknown

@@ -21,6 +21,11 @@ use crate::passes::split::HARDENED_SECTION;
 pub(crate) const REPLACEMENTS: &str = ".altinstr_replacement";
 const AUXILIARY: &str = ".altinstr_aux";
 
+/// Whether this is one of the core kernel's sections of retpolines and return thunks.
+pub(crate) fn is_thunks(section: &str) -> bool {
+    section.starts_with(".text..__x86.")
+}
+
 /// Lifts every instruction of an object, and ties every kernel table to them.
 pub fn lift(mut object: Object) -> Result<Program> {
     let tables = raw::take_all(&mut object)?;
@@ -201,7 +206,9 @@ fn resolve_operands(program: &mut Program, origins: &Origins) -> Result<()> {
                             program.error_at(insn.label, "a branch into bytes that are not code")
                         );
                     }
-                    if delta != 0 && holder != piece {
+                    // Return thunks hide in other instructions on purpose, and are never changed.
+                    let is_thunk = is_thunks(&program.object[program[holder].section].name);
+                    if delta != 0 && holder != piece && !is_thunk {
                         return Err(program.error_at(
                             insn.label,
                             "a branch into the middle of another function's instruction",

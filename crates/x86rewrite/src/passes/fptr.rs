@@ -30,7 +30,7 @@ pub(super) fn sites(program: &Program, original: PieceId, jump_tables: &JumpTabl
 }
 
 /// A paravirtual call, `call *pv_ops+N(%rip)`, which the loader replaces.
-fn is_made_direct(program: &Program, insn: &Insn) -> bool {
+pub(super) fn is_made_direct(program: &Program, insn: &Insn) -> bool {
     insn.is(Traits::FIXED) && program.bytes(insn).starts_with(&[0xff, 0x15])
 }
 
@@ -50,7 +50,7 @@ pub(super) fn obstacle(program: &Program, piece: PieceId, index: usize) -> Optio
         return Some("a far branch");
     }
     let is_unusual = program.operands(insn).iter().any(|operand| operand.role == Role::Detour)
-        || insn.flow == Flow::IndirectCall && flags::are_read_after_call(program, piece, index);
+        || flags::matter_to_branch(program, piece, index);
     is_unusual.then_some("a branch through memory outside the C calling convention")
 }
 
@@ -59,8 +59,7 @@ pub(super) fn insert(context: &mut Context, patches: &mut Patches, sites: &[usiz
     for &index in sites {
         let insn = context.program[piece].body[index];
         let check = context.import(Import::Check(insn.register.unwrap_or(R11)))?;
-        let keep_flags = insn.flow == Flow::IndirectCall
-            && flags::are_read_after_call(&context.program, piece, index);
+        let keep_flags = flags::matter_to_branch(&context.program, piece, index);
         let mut asm = Asm::at(&mut context.program, piece, index);
         if insn.register.is_none() {
             // Checking memory and then branching through it would read the pointer twice.
@@ -85,7 +84,7 @@ pub(super) fn insert(context: &mut Context, patches: &mut Patches, sites: &[usiz
 }
 
 /// Turns `call *MEM` or `jmp *MEM` into `mov MEM, %r11`, which no C callee takes an argument in.
-fn load_into_r11(asm: &mut Asm, branch: &Insn) {
+pub(super) fn load_into_r11(asm: &mut Asm, branch: &Insn) {
     let old = asm.program.bytes(branch);
     let opcode = old.iter().position(|&byte| byte == 0xff).expect("no prefix is 0xff");
     let (prefixes, index_and_base) = match old[..opcode] {

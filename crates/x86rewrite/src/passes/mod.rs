@@ -1,13 +1,14 @@
 //! Passes over a lifted program.
 
 mod fptr;
+pub mod kernel;
 pub mod pic;
 pub mod probes;
 pub mod split;
 mod stack_check;
 mod stack_clear;
 
-use elfmodel::code::{Insn, Patches, Piece, Program, Traits};
+use elfmodel::code::{Insn, Patches, Piece, PieceId, Program, Traits};
 use elfmodel::elf::{Object, SymbolId};
 use elfmodel::{Error, Result};
 
@@ -37,6 +38,20 @@ fn refuse_unliftable(object: &Object) -> Result<()> {
 /// Whether the kernel forbids to instrument the code in a section.
 pub(crate) fn is_noinstr(section: &str) -> bool {
     matches!(section, ".noinstr.text" | ".entry.text" | ".kprobes.text" | ".cpuidle.text")
+}
+
+/// Follows `edges` from each of `sources`, and goes on from where `changes` returns true.
+fn spread(
+    mut edges: Vec<(PieceId, PieceId)>,
+    mut sources: Vec<PieceId>,
+    mut changes: impl FnMut(PieceId, PieceId) -> bool,
+) {
+    edges.sort_unstable();
+    while let Some(source) = sources.pop() {
+        let first = edges.partition_point(|&(from, _)| from < source);
+        let targets = edges[first..].iter().take_while(|&&(from, _)| from == source);
+        sources.extend(targets.map(|&(_, to)| to).filter(|&to| changes(source, to)));
+    }
 }
 
 /// The index of a function's first instruction after `endbr64` and `call __fentry__`.

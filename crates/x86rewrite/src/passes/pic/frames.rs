@@ -6,6 +6,7 @@ use iced_x86::{Mnemonic, Register};
 
 use crate::asm::RBP;
 use crate::lift::decode_one;
+use crate::passes::spread;
 
 /// The bytes of stack arguments that a wrapper can pass on. `kmod/enter.S` has the same number.
 const PASSED_BYTES: i64 = 64;
@@ -74,23 +75,19 @@ impl Frames {
         frames
     }
 
-    fn pass_to_tail_callers(&mut self, mut tail_calls: Vec<(PieceId, PieceId)>) {
-        tail_calls.sort_unstable();
-        let mut pending: Vec<_> = tail_calls.iter().map(|&(callee, _)| callee).collect();
-        pending.dedup();
-        while let Some(callee) = pending.pop() {
-            let first = tail_calls.partition_point(|call| call.0 < callee);
-            for &(_, caller) in tail_calls[first..].iter().take_while(|call| call.0 == callee) {
-                let needed = match self.arguments(callee) {
-                    Arguments::Variadic => Arguments::OnStack,
-                    other => other,
-                };
-                if self.arguments(caller) < needed {
-                    self.0[caller.index()].arguments = needed;
-                    pending.push(caller);
-                }
+    fn pass_to_tail_callers(&mut self, tail_calls: Vec<(PieceId, PieceId)>) {
+        let callees = (0..self.0.len() as u32).map(PieceId).collect();
+        spread(tail_calls, callees, |callee, caller| {
+            let needed = match self.arguments(callee) {
+                Arguments::Variadic => Arguments::OnStack,
+                other => other,
+            };
+            let needs_more = self.arguments(caller) < needed;
+            if needs_more {
+                self.0[caller.index()].arguments = needed;
             }
-        }
+            needs_more
+        });
     }
 
     pub fn arguments(&self, function: PieceId) -> Arguments {

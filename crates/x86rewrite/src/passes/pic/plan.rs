@@ -15,8 +15,8 @@ use super::addresses::{Conversion, Converter};
 use super::frames::{Arguments, Frames};
 use super::{Outcome, Request, is_replacement, moved_code, split_input, tables};
 use crate::flags;
-use crate::passes::after_preamble;
 use crate::passes::split::{LeftAlone, Reason, exclusion};
+use crate::passes::{after_preamble, spread};
 
 pub(super) struct Plan {
     pub frames: Frames,
@@ -211,7 +211,7 @@ impl Plan {
     fn find_entered(
         &mut self,
         program: &Program,
-        mut branches: Vec<(PieceId, PieceId)>,
+        branches: Vec<(PieceId, PieceId)>,
         counts_entries: bool,
     ) {
         let has_private_pointers = counts_entries && has_private_pointers(program);
@@ -234,18 +234,8 @@ impl Plan {
                 enter(self, function, false);
             }
         }
-        branches.sort_unstable();
-        let mut pending: Vec<_> =
-            branches.iter().map(|&(from, _)| from).filter(|&from| !self.moves(from)).collect();
-        pending.dedup();
-        while let Some(source) = pending.pop() {
-            let first = branches.partition_point(|&(from, _)| from < source);
-            for &(_, to) in branches[first..].iter().take_while(|&&(from, _)| from == source) {
-                if enter(self, to, true) {
-                    pending.push(to);
-                }
-            }
-        }
+        let sources = program.piece_ids().filter(|&id| !self.moves(id)).collect();
+        spread(branches, sources, |_, to| enter(self, to, true));
     }
 }
 
@@ -301,7 +291,7 @@ fn has_private_pointers(program: &Program) -> bool {
         let names_spares =
             || body.iter().any(|insn| insn.is(Traits::NAMES_R10 | Traits::NAMES_R11));
         calls.peek().is_some() && !flags::is_traced(program, piece) && names_spares()
-            || calls.any(|index| flags::are_read_after_call(program, piece, index))
+            || calls.any(|index| flags::are_read_from(program, piece, index + 1))
     })
 }
 

@@ -51,7 +51,7 @@ impl Descriptor {
         Ok(Some(Self { hardenings, label: !u64::from_le_bytes(*label) }))
     }
 
-    pub(super) fn add_to(self, program: &mut Program, hardened_start: Label, hardened_end: Label) {
+    pub(crate) fn add_to(self, program: &mut Program, hardened_start: Label, hardened_end: Label) {
         let Hardenings { stack_check, stack_clear, fptr } = self.hardenings;
         let bits = u32::from(stack_check) | u32::from(stack_clear) << 1 | u32::from(fptr) << 2;
         let section = program.object.add_section(SECTION, SectionFlags(0), 8);

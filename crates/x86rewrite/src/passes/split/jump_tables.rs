@@ -11,6 +11,8 @@ use iced_x86::{Code, Instruction, OpKind, Register};
 use crate::lift::decode_one;
 
 const SECTION: &str = ".rodata.hdn";
+/// The table of the kernel's BPF interpreter, which its linker script makes read-only.
+const COMPUTED_GOTOS: &str = ".data.rel.ro.c_jump_table";
 
 /// One jump through a table.
 struct Use {
@@ -78,7 +80,7 @@ impl JumpTables {
     }
 
     /// Copies the tables of copied code, and makes that code use the copies.
-    pub(super) fn copy(&self, program: &mut Program, copies: &Copies) {
+    pub(crate) fn copy(&self, program: &mut Program, copies: &Copies) {
         let mut section = None;
         // Adjacent tables of one function form one run, which is copied once.
         let (mut run, mut run_offset) = (0..0, 0);
@@ -158,6 +160,7 @@ fn entries(program: &Program, function: PieceId, table: Target) -> Option<Range<
                 && program.entered_function(pointer.target).is_none()
         },
     );
-    Some(start..start + run.count())
-        .filter(|run| !run.is_empty() && !program.object[section].is_writable())
+    let section = &program.object[section];
+    let is_constant = !section.is_writable() || section.name == COMPUTED_GOTOS;
+    Some(start..start + run.count()).filter(|run| !run.is_empty() && is_constant)
 }

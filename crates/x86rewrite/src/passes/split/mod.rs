@@ -21,8 +21,7 @@ use super::{Context, fptr, stack_check, stack_clear};
 use crate::asm::Asm;
 use crate::layout::lay_out;
 use crate::{lift, stack};
-use plan::Plan;
-pub(super) use plan::exclusion;
+pub(super) use plan::{Plan, exclusion};
 
 /// What the name of a hardened copy adds to its function's.
 pub const SUFFIX: &str = "__hdn";
@@ -60,8 +59,23 @@ pub struct Request<'r> {
     pub next_label: &'r mut dyn FnMut() -> u64,
 }
 
+/// The steps that differ between a module and a whole kernel.
+pub(super) struct Steps {
+    /// Is also given the functions that an earlier attempt could not lay out.
+    pub plan: fn(&Program, &Request, &HashSet<PieceId>) -> Plan,
+    pub rewrite: fn(&mut Context, &Plan, Descriptor) -> Result<Copies>,
+}
+
 /// Splits an uncompressed object.
 pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, Outcome)> {
+    split_by(Steps { plan: Plan::new, rewrite }, bytes, request)
+}
+
+pub(super) fn split_by<'a>(
+    steps: Steps,
+    bytes: &'a [u8],
+    request: &mut Request,
+) -> Result<(Object<'a>, Outcome)> {
     let mut stuck_functions = HashSet::new();
     let mut failure = None;
     for _ in 0..MAX_ATTEMPTS {
@@ -70,14 +84,14 @@ pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, 
         let code_before = code_size(&object);
         let program = lift(object)?;
         refuse_stripped(&program)?;
-        let plan = Plan::new(&program, request, &stuck_functions);
+        let plan = (steps.plan)(&program, request, &stuck_functions);
         let left_alone = LeftAlone::list(&program, &plan.reasons);
         let descriptor =
             Descriptor { hardenings: request.hardenings, label: (request.next_label)() };
 
         let mut context =
             Context { program, runtime: Default::default(), counts: Counts::default() };
-        let copies = rewrite(&mut context, &plan, descriptor)?;
+        let copies = (steps.rewrite)(&mut context, &plan, descriptor)?;
         let Context { program, counts, .. } = context;
         match lay_out(program) {
             Ok(mut object) if occurrences(&object, descriptor.label) == counts.hardened => {
@@ -179,7 +193,7 @@ pub(super) fn add_boundary(program: &mut Program, section: SectionId) -> elfmode
     mark.label
 }
 
-fn harden(
+pub(super) fn harden(
     context: &mut Context,
     plan: &Plan,
     original: PieceId,
@@ -212,7 +226,7 @@ fn harden(
 }
 
 /// Puts the alternate address before both copies, and the label before the hardened one.
-fn add_prologues(program: &mut Program, base: PieceId, hardened: PieceId, label: u64) {
+pub(super) fn add_prologues(program: &mut Program, base: PieceId, hardened: PieceId, label: u64) {
     let entry = program[hardened].entry();
     for piece in [base, hardened] {
         let mut asm = Asm::new(program, piece, UnwindId::INHERITED);

@@ -88,6 +88,8 @@ pub enum Reason {
     NoInstrumentation,
     /// It is a static call's trampoline.
     Trampoline,
+    /// In a whole kernel: it is what inserted code calls, or the kernel counts on its address.
+    Machinery,
     /// `--only` does not name it.
     NotChosen,
     /// `--skip` names it.
@@ -112,6 +114,7 @@ impl Reason {
             Self::Exit => "exit",
             Self::NoInstrumentation => "noinstr",
             Self::Trampoline => "trampoline",
+            Self::Machinery => "machinery",
             Self::NotChosen => "not-chosen",
             Self::Skipped => "skipped",
             Self::Unnamed => "unnamed",
@@ -135,6 +138,7 @@ impl fmt::Display for Reason {
             Self::Exit => f.write_str("exit code, which runs once while the module unloads"),
             Self::NoInstrumentation => f.write_str("code that the kernel forbids to instrument"),
             Self::Trampoline => f.write_str("a static call's trampoline: one jump, which the kernel points at a function"),
+            Self::Machinery => f.write_str("a thunk, the tracer's entry, or a routine that the checks call"),
             Self::NotChosen => f.write_str("not named by --only"),
             Self::Skipped => f.write_str("named by --skip"),
             Self::Unnamed => f.write_str("code that belongs to no function symbol, such as an overridden weak function"),

@@ -13,10 +13,10 @@ use elfmodel::tables::orc::Base;
 use super::jump_tables::JumpTables;
 use super::{Hardenings, Reason, Request};
 use crate::flags;
-use crate::passes::{after_preamble, fptr, is_noinstr};
+use crate::passes::{after_preamble, fptr, is_noinstr, spread};
 use crate::stack::{self, Change};
 
-pub(super) struct Plan {
+pub(in crate::passes) struct Plan {
     /// The functions to copy, with their cold parts and fragments.
     pub pieces: Vec<PieceId>,
     pub jump_tables: JumpTables,
@@ -36,13 +36,21 @@ struct Branches {
 
 impl Plan {
     pub fn new(program: &Program, request: &Request, stuck: &HashSet<PieceId>) -> Self {
+        let reasons = program.piece_ids().map(|piece| exclusion(program, piece, request.exclude));
+        Self::without(program, reasons.collect(), request.hardenings, stuck)
+    }
+
+    /// The plan for the pieces that have no reason yet to be left alone.
+    pub fn without(
+        program: &Program,
+        reasons: Vec<Option<Reason>>,
+        hardenings: Hardenings,
+        stuck: &HashSet<PieceId>,
+    ) -> Self {
         let mut plan = Self {
             pieces: Vec::new(),
             jump_tables: JumpTables::find(program),
-            reasons: program
-                .piece_ids()
-                .map(|piece| exclusion(program, piece, request.exclude))
-                .collect(),
+            reasons,
             gates: vec![false; program.pieces.len()],
         };
         for &function in stuck {
@@ -51,7 +59,7 @@ impl Plan {
         let mut branches = Branches::default();
         for piece in program.piece_ids() {
             if plan.is_split(program.owner(piece))
-                && let Some(reason) = plan.obstacle(program, piece, request.hardenings)
+                && let Some(reason) = plan.obstacle(program, piece, hardenings)
             {
                 plan.leave_alone(program.owner(piece), || reason);
             }
@@ -121,6 +129,10 @@ impl Plan {
             {
                 return Some(Reason::EnteredInside(format!("callers of {}", symbol.name)));
             }
+        }
+        // Its copy gets no checks.
+        if is_noinstr(&program.object[program[program.owner(id)].section].name) {
+            return None;
         }
         if hardenings.stack_check || hardenings.stack_clear {
             for (index, change) in stack::changes(program, id) {
@@ -216,20 +228,13 @@ impl Plan {
     }
 
     /// Leaves alone each function that code without a hardened copy jumps into the middle of.
-    fn spread_reasons(&mut self, program: &Program, mut jumps: Vec<(PieceId, PieceId)>) {
-        jumps.sort_unstable();
-        let mut pending: Vec<_> =
-            jumps.iter().map(|&(from, _)| from).filter(|&from| !self.is_split(from)).collect();
-        pending.dedup();
-        while let Some(source) = pending.pop() {
-            let first = jumps.partition_point(|&(from, _)| from < source);
-            for &(_, to) in jumps[first..].iter().take_while(|&&(from, _)| from == source) {
-                if self.is_split(to) {
-                    self.leave_alone(to, || Reason::EnteredInside(program.name(source)));
-                    pending.push(to);
-                }
-            }
-        }
+    fn spread_reasons(&mut self, program: &Program, jumps: Vec<(PieceId, PieceId)>) {
+        let sources = program.piece_ids().filter(|&id| !self.is_split(id)).collect();
+        spread(jumps, sources, |from, to| {
+            let was_split = self.is_split(to);
+            self.leave_alone(to, || Reason::EnteredInside(program.name(from)));
+            was_split
+        });
     }
 
     fn find_gates(&mut self, program: &Program, branches: &[(PieceId, PieceId)]) {

@@ -1,0 +1,73 @@
+//! Decides which of a kernel's functions are copied.
+//!
+//! Every way in and out of the kernel passes through `noinstr` code, which must get no checks.
+//! Those of its functions that lead to others get a *relay*: a copy whose only change is that its
+//! direct branches lead to copies.
+
+use std::collections::HashSet;
+
+use elfmodel::code::{Kind, PieceId, Program};
+
+use super::{alternate, crossings};
+use crate::lift::is_thunks;
+use crate::passes::split::jump_tables::JumpTables;
+use crate::passes::split::{Hardenings, Plan, Reason, Request, exclusion};
+use crate::passes::{fptr, spread};
+use crate::runtime;
+
+const RELAYED_SECTION: &str = ".noinstr.text";
+
+pub(super) fn new(program: &Program, request: &Request, stuck: &HashSet<PieceId>) -> Plan {
+    let mut reasons: Vec<_> = program.piece_ids().map(|id| reason(program, id, request)).collect();
+    let jump_tables = JumpTables::find(program);
+    for piece in program.piece_ids() {
+        let reason = &mut reasons[program.owner(piece).index()];
+        if reason.is_none() {
+            let sites = fptr::sites(program, piece, &jump_tables);
+            *reason = alternate::obstacle(program, piece, &sites);
+        }
+    }
+    let relays = relays(program, &reasons);
+    relays.iter().for_each(|relay| reasons[relay.index()] = None);
+    let mut plan =
+        Plan::without(program, reasons, Hardenings { fptr: true, ..request.hardenings }, stuck);
+    // They stay among the pieces, and yet are not hardened.
+    relays.iter().for_each(|relay| plan.reasons[relay.index()] = Some(Reason::NoInstrumentation));
+    plan
+}
+
+/// Why a piece is no candidate, whatever its instructions are.
+fn reason(program: &Program, id: PieceId, request: &Request) -> Option<Reason> {
+    let section = &*program.object[program[id].section].name;
+    let mut names = program[id].names().map(|name| &*program.object[name].name);
+    if section == ".head.text" {
+        Some(Reason::Init)
+    } else if is_thunks(section)
+        || names.any(|name| name == "__fentry__" || name.starts_with(runtime::PREFIX))
+    {
+        Some(Reason::Machinery)
+    } else {
+        exclusion(program, id, request.exclude)
+    }
+}
+
+/// The `noinstr` functions that hold a crossing, or from which direct branches lead to a candidate.
+fn relays(program: &Program, reasons: &[Option<Reason>]) -> Vec<PieceId> {
+    let may_relay = |id: PieceId| {
+        program[id].kind == Kind::Function
+            && program.object[program[id].section].name == RELAYED_SECTION
+    };
+    let mut callers = Vec::new();
+    for piece in program.piece_ids().filter(|&piece| may_relay(program.owner(piece))) {
+        let edges = program.operands_in(piece).filter(|(_, operand)| operand.role.is_edge());
+        let callees = edges.filter_map(|(_, operand)| program.entered_function(operand.target));
+        callers.extend(callees.map(|callee| (callee, program.owner(piece))));
+    }
+    let mut is_copied: Vec<_> = reasons.iter().map(Option::is_none).collect();
+    for crossing in crossings::marks(program) {
+        is_copied[program.owner(program.piece_of(crossing)).index()] = true;
+    }
+    let sources = program.piece_ids().filter(|id| is_copied[id.index()]).collect();
+    spread(callers, sources, |_, caller| !std::mem::replace(&mut is_copied[caller.index()], true));
+    program.piece_ids().filter(|&id| may_relay(id) && is_copied[id.index()]).collect()
+}

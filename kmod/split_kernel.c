@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Only in a split kernel: what the hooks of kernel/split.patch call. */
+
+#include <linux/elf.h>
+#include <linux/irq.h>
+#include <asm/hw_irq.h>
+#include <asm/sections.h>
+
+#include "elfsplit.h"
+
+/* One for each stretch of hardened code. */
+extern const struct elfsplit_descriptor __start_elfsplit[], __stop_elfsplit[];
+
+DEFINE_STATIC_KEY_FALSE(elfsplit_binds_interrupts);
+DEFINE_STATIC_KEY_FALSE(elfsplit_binds_interfaces);
+
+const struct elfsplit_descriptor *elfsplit_kernel_descriptor(void)
+{
+	return __start_elfsplit;
+}
+
+bool elfsplit_is_hardened_kernel(unsigned long address)
+{
+	const struct elfsplit_descriptor *descriptor;
+
+	for (descriptor = __start_elfsplit; descriptor < __stop_elfsplit; descriptor++) {
+		if (address >= descriptor->hardened_start && address < descriptor->hardened_end)
+			return true;
+	}
+	return false;
+}
+
+/* The hardened copy of one of the kernel's functions, or else the address itself. */
+static void *copy_of(void *function)
+{
+	void **alternate = function - ELFSPLIT_FUNCTION_PADDING - 8;
+	u64 *label;
+
+	if (!is_kernel_text((unsigned long)alternate) ||
+	    !elfsplit_is_hardened_kernel((unsigned long)*alternate))
+		return function;
+	label = *alternate - ELFSPLIT_FUNCTION_PADDING - 16;
+	return *label == ~__start_elfsplit->inverted_label ? *alternate : function;
+}
+
+/* Where a static or paravirtual call at site has to go for function. */
+void *elfsplit_target_from(const void *site, void *function)
+{
+	bool is_hardened;
+
+	rcu_read_lock();
+	is_hardened = elfsplit_is_hardened((unsigned long)site);
+	rcu_read_unlock();
+	return is_hardened ? copy_of(function) : function;
+}
+
+/* Makes a split module's hardened code call the kernel's. Its text is still writable. */
+void elfsplit_link(const Elf64_Shdr *sections, const char *names, unsigned int relocations)
+{
+	const Elf64_Shdr *table = &sections[relocations], *code = &sections[table->sh_info];
+	const Elf64_Rela *relocation = (const Elf64_Rela *)table->sh_addr;
+	const Elf64_Rela *end = relocation + table->sh_size / sizeof(*relocation);
+
+	if (strcmp(names + code->sh_name, ".text.hdn"))
+		return;
+	for (; relocation < end; relocation++) {
+		s32 *field = (s32 *)(code->sh_addr + relocation->r_offset);
+		void *next = field + 1;
+
+		if (ELF64_R_TYPE(relocation->r_info) == R_X86_64_PLT32)
+			*field = copy_of(next + *field) - next;
+	}
+}
+
+/* vector is negative for the interrupts that have no number. */
+bool elfsplit_vector_is_bound(int vector)
+{
+	struct irq_desc *desc = vector < 0 ? NULL : __this_cpu_read(vector_irq[vector]);
+
+	return READ_ONCE(elfsplit_all) ||
+	       (!IS_ERR_OR_NULL(desc) && elfsplit_list_has(&elfsplit_irqs, irq_desc_get_irq(desc)));
+}
+
+/* The current task has new credentials. */
+void elfsplit_note_creds(void)
+{
+	elfsplit_rebind_user(current);
+	elfsplit_refresh_this_cpu();
+}
+
+/* Whether what a device has received must go through elfsplit_receive() yet. */
+bool elfsplit_claims(const struct net_device *device)
+{
+	return device && softirq_count() && !(this_cpu_read(__elfsplit_context) & ELFSPLIT_FOR_POLL) &&
+	       elfsplit_interface_is_listed(device);
+}
+
+/* Calls function(first, second) hardened, as a poll. Softirqs are off. */
+int elfsplit_receive(void *first, void *second, void *function)
+{
+	int result;
+
+	this_cpu_or(__elfsplit_context, ELFSPLIT_FOR_POLL);
+	result = __elfsplit_call((long)first, second, function);
+	this_cpu_and(__elfsplit_context, (u8)~ELFSPLIT_FOR_POLL);
+	return result;
+}

@@ -7,7 +7,8 @@ mod litter;
 
 fn main() -> io::Result<()> {
     let folder = |variable| env::var_os(variable).ok_or(io::ErrorKind::NotFound);
-    let kmod = Path::new(&folder("CARGO_MANIFEST_DIR")?).join("../../kmod");
+    // A link in the checkout, which `cargo package` replaces with the files.
+    let kmod = Path::new(&folder("CARGO_MANIFEST_DIR")?).join("kmod").canonicalize()?;
     println!("cargo::rerun-if-changed={}", kmod.display());
 
     let mut rows = Vec::new();

@@ -4,7 +4,7 @@ mod cli;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Each module takes and frees megabytes, which the C library would hand back to the kernel each time.
 #[global_allocator]
@@ -50,6 +50,8 @@ enum Command {
     SplitKernel(cli::split_kernel::Args),
     /// Lift modules and write them again unchanged, to tell a fault of the model from one of a pass
     Relift(cli::rewrite::Args),
+    #[command(flatten)]
+    Manual(manual::Request),
 }
 
 fn main() -> ExitCode {
@@ -67,6 +69,10 @@ fn main() -> ExitCode {
         Command::Kernel(args) => cli::kernel::run(args),
         Command::SplitKernel(args) => cli::split_kernel::run(args),
         Command::Relift(args) => cli::rewrite::relift(args),
+        Command::Manual(request) => request
+            .answer(Cli::command(), &mut std::io::stdout())
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(Into::into),
     };
     result.unwrap_or_else(|error| {
         // A reader such as `head` that has seen enough is no failure to report.

@@ -51,6 +51,8 @@ enum Command {
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
     },
+    #[command(flatten)]
+    Manual(manual::Request),
 }
 
 #[derive(clap::Args)]
@@ -275,6 +277,7 @@ fn run(command: Command) -> Result<()> {
         Command::Solve(arguments) => solve(arguments),
         Command::Frontier { common, html } => frontier(&common, html.as_deref()),
         Command::Import { trace, graph, output } => import(trace, graph, &output),
+        Command::Manual(request) => return Ok(request.answer(Cli::command(), &mut io::stdout())?),
     }?;
     Ok(writeln!(io::stdout(), "{text}")?)
 }

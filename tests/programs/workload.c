@@ -6,6 +6,7 @@
  *	workload frames SENDING-CARD RECEIVING-CARD
  *	workload udp NAMESPACE
  *	workload ioctl DEVICE
+ *	workload syscalls | forks | pipes
  *
  * Each does a fixed amount of work and never waits. Prints the nanoseconds of
  * the best round, and then, from further rounds, the number of samples: in all,
@@ -27,6 +28,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -39,6 +41,9 @@
 #define PACKET_BYTES 64
 #define BURST 16
 #define IOCTLS 200000
+#define SYSCALLS 100000
+#define FORKS 200
+#define ROUND_TRIPS 5000
 
 /* A prime, so that samples do not keep step with the work. */
 #define SAMPLE_PERIOD_NS 100003
@@ -242,6 +247,48 @@ static void print_samples(void (*round)(void))
 	printf("%ld %ld %ld\n", all, in_modules, idle);
 }
 
+static void syscalls_round(void)
+{
+	for (int call = 0; call < SYSCALLS; call++)
+		syscall(SYS_getppid);
+}
+
+static void forks_round(void)
+{
+	for (int child = 0; child < FORKS; child++) {
+		if (!MUST(fork()))
+			_exit(0);
+		MUST(wait(NULL));
+	}
+}
+
+static int there[2], back[2];
+
+/* Starts a process that sends back each byte, until this one ends. */
+static void start_echo(void)
+{
+	char byte;
+
+	MUST(pipe(there));
+	MUST(pipe(back));
+	if (MUST(fork()))
+		return;
+	close(there[1]);
+	while (MUST(read(there[0], &byte, 1)))
+		MUST(write(back[1], &byte, 1));
+	_exit(0);
+}
+
+static void pipes_round(void)
+{
+	char byte = 0;
+
+	for (int trip = 0; trip < ROUND_TRIPS; trip++) {
+		MUST(write(there[1], &byte, 1));
+		MUST(read(back[0], &byte, 1));
+	}
+}
+
 int main(int count, char **words)
 {
 	void (*round)(void);
@@ -258,8 +305,16 @@ int main(int count, char **words)
 	} else if (count == 3 && !strcmp(words[1], "ioctl")) {
 		device = MUST(open(words[2], O_RDONLY));
 		round = ioctls_round;
+	} else if (count == 2 && !strcmp(words[1], "syscalls")) {
+		round = syscalls_round;
+	} else if (count == 2 && !strcmp(words[1], "forks")) {
+		round = forks_round;
+	} else if (count == 2 && !strcmp(words[1], "pipes")) {
+		start_echo();
+		round = pipes_round;
 	} else {
-		errx(2, "usage: workload files FOLDER | frames CARD CARD | udp NAMESPACE | ioctl DEVICE");
+		errx(2, "usage: workload files FOLDER | frames CARD CARD | udp NAMESPACE | ioctl DEVICE | "
+			"syscalls | forks | pipes");
 	}
 	print_best_time(round);
 	print_samples(round);

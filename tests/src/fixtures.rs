@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use guest::{Cache, Kernel, KernelSpec, Series};
+use guest::{Cache, Kernel, KernelSpec, Series, SplitKernelBuild};
 
 use crate::{OrFail, run_on_host};
 
@@ -12,8 +12,19 @@ const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Debian's kernel of this series.
 pub fn stock_kernel(series: Series) -> Kernel {
-    let cache = Cache::open().or_fail().on_notice(|notice| eprintln!("{notice}"));
-    Kernel::open(&cache, &KernelSpec::Stock(series)).or_fail()
+    Kernel::open(&cache(), &KernelSpec::Stock(series)).or_fail()
+}
+
+/// The whole split kernel, brought up to date. The first build takes minutes.
+pub fn split_kernel() -> &'static Kernel {
+    static KERNEL: LazyLock<Kernel> =
+        LazyLock::new(|| SplitKernelBuild::new(&cache(), elfsplit_binary()).run().or_fail());
+    &KERNEL
+}
+
+/// The user's cache, with its notices on standard error.
+pub fn cache() -> Cache {
+    Cache::open().or_fail().on_notice(|notice| eprintln!("{notice}"))
 }
 
 /// The uncompressed file of one of that kernel's modules, by the name that `lsmod` shows.

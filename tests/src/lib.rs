@@ -16,8 +16,8 @@ mod workloads;
 
 pub use checks::{assert_all_ok, run_checks};
 pub use fixtures::{
-    c_program, elfsplit_binary, partition_binary, stock_kernel, stock_module, test_module,
-    test_modules,
+    c_program, cache, elfsplit_binary, partition_binary, split_kernel, stock_kernel, stock_module,
+    test_module, test_modules,
 };
 pub use frontier::{Point, frontier, solved_kernel};
 pub use host::{OrFail, run_on_host, scratch_folder, succeeded};

@@ -154,6 +154,17 @@ impl<'p, 'a> Asm<'p, 'a> {
         }
     }
 
+    /// Calls `target`, with the flags saved around the call if they must be kept.
+    pub fn call_keeping(&mut self, target: impl Into<Target>, keep_flags: bool) {
+        if keep_flags {
+            self.push_flags();
+        }
+        self.call(target);
+        if keep_flags {
+            self.pop_flags();
+        }
+    }
+
     /// Calls `target` with the value of a register on the stack, and takes it off again.
     pub fn call_with(&mut self, target: impl Into<Target>, register: u8) {
         self.push(register);

@@ -14,7 +14,7 @@ use super::kernel::open_cache;
 #[derive(clap::Args)]
 pub struct Args {
     /// Module files, folders of them, or names of the kernel's own modules
-    #[arg(required = true, value_name = "MODULE")]
+    #[arg(required_unless_present = "kernel", value_name = "MODULE")]
     modules: Vec<PathBuf>,
     /// 6.1, 6.12, an unpacked kernel package or a build folder [default: the modules' own]
     #[arg(long, value_name = "6.1|6.12|ROOT")]

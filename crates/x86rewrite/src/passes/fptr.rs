@@ -69,13 +69,7 @@ pub(super) fn insert(context: &mut Context, patches: &mut Patches, sites: &[usiz
             asm.emit(insn.flow, &[0x41, 0xff, modrm], &[]).register = Some(R11);
             patches.instead(index, asm.finish());
         } else {
-            if keep_flags {
-                asm.push_flags();
-            }
-            asm.call(check);
-            if keep_flags {
-                asm.pop_flags();
-            }
+            asm.call_keeping(check, keep_flags);
             patches.before(index, asm.finish());
         }
         context.counts.pointer_checks += 1;

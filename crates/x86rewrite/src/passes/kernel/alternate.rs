@@ -12,7 +12,7 @@
 use std::collections::HashSet;
 
 use elfmodel::Result;
-use elfmodel::code::{Flow, Operand, Patches, PieceId, Program, Role, Traits};
+use elfmodel::code::{Flow, Insn, Operand, Patches, PieceId, Program, Role, Traits};
 use elfmodel::elf::SymbolId;
 use elfmodel::elf::constants::R_X86_64_PLT32;
 use iced_x86::{InstructionInfoFactory, OpAccess, Register};
@@ -35,11 +35,9 @@ pub(super) fn thunk(program: &Program) -> Option<SymbolId> {
 
 /// Why one of a piece's indirect branches cannot be redirected.
 pub(super) fn obstacle(program: &Program, piece: PieceId, sites: &[usize]) -> Option<Reason> {
-    let is_unusual = |&&index: &&usize| {
-        flags::matter_to_branch(program, piece, index) || r11_outlives(program, piece, index)
-    };
-    let place = program.describe(program[piece].body[*sites.iter().find(is_unusual)?].label);
-    Some(Reason::Obstacle("a branch outside the C calling convention", place))
+    let index = sites.iter().copied().find(|&index| r11_outlives(program, piece, index))?;
+    let place = program.describe(program[piece].body[index].label);
+    Some(Reason::Obstacle("a call that may have to keep %r11", place))
 }
 
 /// Whether some path from the call at `index` reads `%r11` before it writes it.
@@ -61,8 +59,8 @@ fn r11_outlives(program: &Program, piece: PieceId, index: usize) -> bool {
                 }
                 break;
             }
-            // The search from that call goes on from here.
-            if insn.flow == Flow::IndirectCall && !insn.is(Traits::FIXED) {
+            // Nothing follows a `BUG`, and what follows a `WARN` is also reached without it.
+            if insn.flow == Flow::Trap || may_change_r11(program, insn) {
                 break;
             }
             let edges = program.operands(insn).iter().filter(|operand| operand.role.is_edge());
@@ -83,6 +81,17 @@ fn r11_outlives(program: &Program, piece: PieceId, index: usize) -> bool {
     false
 }
 
+/// A compiler may know that a direct callee leaves `%r11` alone, but only if that returns by itself.
+fn may_change_r11(program: &Program, insn: &Insn) -> bool {
+    let is_known = || {
+        let callee =
+            program.branch_target(insn).and_then(|target| program.entered_function(target));
+        callee
+            .is_some_and(|callee| program[callee].body.iter().any(|insn| insn.flow == Flow::Return))
+    };
+    matches!(insn.flow, Flow::Call | Flow::IndirectCall) && !insn.is(Traits::FIXED) && !is_known()
+}
+
 pub(super) fn insert(
     context: &mut Context,
     patches: &mut Patches,
@@ -93,6 +102,7 @@ pub(super) fn insert(
     for &index in sites {
         let mut branch = context.program[piece].body[index];
         let alternate = context.import(Import::Alternate)?;
+        let keep_flags = flags::matter_to_branch(&context.program, piece, index);
         let mut asm = Asm::at(&mut context.program, piece, index);
         match branch.register {
             Some(R11) => {}
@@ -102,7 +112,7 @@ pub(super) fn insert(
             }
             None => fptr::load_into_r11(&mut asm, &branch),
         }
-        asm.call(alternate);
+        asm.call_keeping(alternate, keep_flags);
         patches.before(index, asm.finish());
 
         let program = &mut context.program;

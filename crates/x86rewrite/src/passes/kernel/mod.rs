@@ -31,6 +31,7 @@ pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, 
 fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result<Copies> {
     let crossings = crossings::find(&context.program)?;
     let copies = copy(&mut context.program, plan, descriptor);
+    settle_weak_branches(&mut context.program, plan, &copies);
     keep_paravirtual_marks(&mut context.program, plan, &copies);
     let thunk = alternate::thunk(&context.program);
     // Without the redirection, the first indirect call would lead back to base code.
@@ -78,6 +79,18 @@ fn copy(program: &mut Program, plan: &Plan, descriptor: Descriptor) -> Copies {
     }
     plan.jump_tables.copy(program, &copies);
     copies
+}
+
+/// No later link replaces a kernel's weak functions, so branches to them lead to their copies too.
+fn settle_weak_branches(program: &mut Program, plan: &Plan, copies: &Copies) {
+    for copy in plan.pieces.iter().filter_map(|&piece| copies.piece(piece)) {
+        for index in 0..program[copy].body.len() {
+            let insn = program[copy].body[index];
+            if let Some(target) = program.branch_target(&insn) {
+                program.retarget(&insn, copies.target(target));
+            }
+        }
+    }
 }
 
 /// The replacement of a paravirtual call names a fixed function, from which the kernel counts.

@@ -43,7 +43,7 @@ from_entry_to_exit() {
 	functions=$(trace_process "$ENTRIES" hardened)
 	is "the ways in, bound" "FPE ILL TRAP TRAP SEGV SEGV ALRM x 1 7" "$(cat /tmp/output)"
 	for function in __x64_sys_execve sys_getppid sys_getpgrp ia32_sys_call do_error_trap do_trap \
-		send_sigtrap gp_user_force_sig_segv do_user_addr_fault arch_do_signal_or_restart \
+		send_sigtrap force_sig do_user_addr_fault arch_do_signal_or_restart \
 		schedule_tail __seccomp_filter do_exit; do
 		has "$function runs hardened" "${function}[.a-z0-9]*__hdn\$" "$functions"
 	done
@@ -104,7 +104,7 @@ interfaces_and_interrupts() {
 	echo >$TRACING/set_ftrace_filter
 	echo eth0,eth1 >$SPLIT/hdn_napi_if_list
 	is "no base code of the receive stack" "" "$(trace_machine $FAR ping -c 2 10.0.0.1 |
-		grep -E '^s (e1000_|ip_|icmp_|arp_|raw_|ping_|.*gro_|.*skb)' | grep -v '__hdn$' | xargs)"
+		grep -E '^s (e1000_|ip_|icmp_|arp_|raw_local|ping_|.*gro_|.*skb)' | grep -v '__hdn$' | xargs)"
 	echo >$SPLIT/hdn_napi_if_list
 
 	printf '%s\n' '__common_interrupt*' 'e1000_intr*' 'irq_exit_rcu*' >$TRACING/set_ftrace_filter

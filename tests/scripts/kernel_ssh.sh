@@ -24,7 +24,7 @@ serve() {
 		-o AuthorizedKeysFile=/tmp/key.pub
 	sleep 2
 }
-CHECKSUM=$(sha256sum </bin/busybox)
+CHECKSUM=$(sha256sum </bin/busybox | xargs)
 
 serve
 is "unbound" "0 user terminal $CHECKSUM" "$(session | xargs)"

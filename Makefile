@@ -7,7 +7,7 @@ ifneq ($(shell scripts/setup --has-rust || echo no),)
 export PATH := /usr/bin:$(PATH)
 endif
 
-.PHONY: build demo test test-full bench lint setup
+.PHONY: build demo split-kernel test test-full bench lint setup
 
 build:
 	@scripts/setup build
@@ -17,13 +17,19 @@ demo: build
 	@scripts/setup guest
 	@scripts/demo $(TARGET_DIR)/release/elfsplit
 
+split-kernel: build
+	@scripts/setup guest kernel
+	@$(TARGET_DIR)/release/elfsplit split-kernel
+
 test: setup
 	cargo test --locked --workspace --no-fail-fast
 
 test-full: setup
+	@scripts/setup kernel full
 	cargo test --locked --workspace --no-fail-fast -- --include-ignored
 
 bench: setup
+	@scripts/setup kernel
 	cargo bench --locked --workspace --no-fail-fast --bench '*'
 
 lint:

@@ -43,7 +43,7 @@ from_entry_to_exit() {
 	functions=$(trace_process "$ENTRIES" hardened)
 	is "the ways in, bound" "FPE ILL TRAP TRAP SEGV SEGV ALRM x 1 7" "$(cat /tmp/output)"
 	for function in __x64_sys_execve sys_getppid sys_getpgrp ia32_sys_call do_error_trap do_trap \
-		send_sigtrap force_sig do_user_addr_fault arch_do_signal_or_restart \
+		send_sigtrap force_sig handle_mm_fault arch_do_signal_or_restart \
 		schedule_tail __seccomp_filter do_exit; do
 		has "$function runs hardened" "${function}[.a-z0-9]*__hdn\$" "$functions"
 	done

@@ -1,0 +1,80 @@
+//! What a whole split kernel costs to build and to run, beside the same kernel unsplit.
+//!
+//! Prints the tables in docs/performance.md, which explains the method, and fails if a figure is
+//! over its limit.
+
+use std::fs;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use guest::{Guest, Kernel, SplitKernelBuild};
+use product_tests::{OrFail, c_program, cache, elfsplit_binary, scratch_folder, succeeded};
+
+const WORKLOADS: [&str; 3] = ["syscalls", "forks", "pipes"];
+const BUILD_LIMIT: f64 = 5.0;
+const UNBOUND_LIMIT: f64 = 0.5;
+
+/// A name, what runs before the workloads, and whether [`UNBOUND_LIMIT`] holds for it.
+const BINDINGS: [(&str, &str, bool); 3] = [
+    ("nothing bound", "", true),
+    ("another process bound", "sleep 100000 & echo 1 >/proc/$!/split_harden", true),
+    ("hardened", "echo 1 >/proc/$$/split_harden", false),
+];
+
+/// Builds in `folder`, and returns the kernel and the seconds that it took.
+fn build(folder: &Path, is_split: bool) -> (Kernel, f64) {
+    let config = folder.join("choice.config");
+    fs::write(&config, format!("CONFIG_SPLIT_KERNEL={}", if is_split { "y" } else { "n" })).or_fail();
+    let build = SplitKernelBuild::new(&cache(), elfsplit_binary());
+    let start = Instant::now();
+    let kernel = build.folder(folder.join("kernel")).config(config).run().or_fail();
+    (kernel, start.elapsed().as_secs_f64())
+}
+
+/// The instructions of each workload's best round.
+fn measure(kernel: &Kernel, binding: &str) -> Vec<f64> {
+    let folder = scratch_folder();
+    // With fast strings the emulator would count each byte that the kernel copies.
+    let guest = Guest::new(kernel).count_instructions().cpu_model("max,-erms,-fsrm");
+    // Where a process's memory lies decides how many page tables a fork copies.
+    let guest = guest.kernel_args("norandmaps").program(c_program("workload", folder.path()));
+    let workloads = WORKLOADS.map(|name| format!("workload {name}\n")).concat();
+    let script = format!("set -e\n{binding}\nsleep 5\n{workloads}");
+    let outcome = succeeded(guest.timeout(Duration::from_secs(1200)).run_script(&script));
+    outcome.stdout.lines().map(|line| line.split(' ').next().unwrap_or(line).parse().or_fail()).collect()
+}
+
+fn main() -> ExitCode {
+    let folder = scratch_folder();
+    // Neither the download nor compiling the command is part of a kernel's build.
+    cache().package("linux-source-6.12").or_fail();
+    elfsplit_binary();
+
+    // Two whole builds differ by more than splitting adds. So what both need is compiled once,
+    // and the option is turned on and off: each time the patched files and the link are redone.
+    let (_, whole) = build(folder.path(), false);
+    let (kernel, turning_on) = build(folder.path(), true);
+    let split = BINDINGS.map(|(_, binding, _)| measure(&kernel, binding));
+    let (kernel, turning_off) = build(folder.path(), false);
+    let unsplit = measure(&kernel, "");
+
+    let added = 100.0 * (turning_on - turning_off) / whole;
+    let mut is_within_limits = added <= BUILD_LIMIT;
+    println!("| build, unsplit | added by splitting |\n|--:|--:|");
+    println!("| {whole:.0} s | {:.0} s, {added:+.1}% |\n", turning_on - turning_off);
+
+    println!("| kernel | {} |\n|---|--:|--:|--:|", WORKLOADS.join(" | "));
+    let cells: Vec<_> = unsplit.iter().map(|count| format!("{:.2} M", count / 1e6)).collect();
+    println!("| unsplit (emulated instructions) | {} |", cells.join(" | "));
+    for ((name, _, is_limited), counts) in BINDINGS.into_iter().zip(split) {
+        let ratios = counts.iter().zip(&unsplit).map(|(count, unsplit)| count / unsplit);
+        let cells = ratios.map(|ratio| {
+            let cost = 100.0 * (ratio - 1.0);
+            is_within_limits &= !is_limited || cost <= UNBOUND_LIMIT;
+            if is_limited { format!("{cost:+.2}%") } else { format!("{ratio:.2} times") }
+        });
+        println!("| {name} | {} |", cells.collect::<Vec<_>>().join(" | "));
+    }
+    if is_within_limits { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -25,7 +25,8 @@ const BINDINGS: [(&str, &str, bool); 3] = [
 /// Builds in `folder`, and returns the kernel and the seconds that it took.
 fn build(folder: &Path, is_split: bool) -> (Kernel, f64) {
     let config = folder.join("choice.config");
-    fs::write(&config, format!("CONFIG_SPLIT_KERNEL={}", if is_split { "y" } else { "n" })).or_fail();
+    fs::write(&config, format!("CONFIG_SPLIT_KERNEL={}", if is_split { "y" } else { "n" }))
+        .or_fail();
     let build = SplitKernelBuild::new(&cache(), elfsplit_binary());
     let start = Instant::now();
     let kernel = build.folder(folder.join("kernel")).config(config).run().or_fail();
@@ -42,7 +43,11 @@ fn measure(kernel: &Kernel, binding: &str) -> Vec<f64> {
     let workloads = WORKLOADS.map(|name| format!("workload {name}\n")).concat();
     let script = format!("set -e\n{binding}\nsleep 5\n{workloads}");
     let outcome = succeeded(guest.timeout(Duration::from_secs(1200)).run_script(&script));
-    outcome.stdout.lines().map(|line| line.split(' ').next().unwrap_or(line).parse().or_fail()).collect()
+    outcome
+        .stdout
+        .lines()
+        .map(|line| line.split(' ').next().unwrap_or(line).parse().or_fail())
+        .collect()
 }
 
 fn main() -> ExitCode {

@@ -12,8 +12,8 @@ use product_tests::{
     scratch_folder, split_kernel, succeeded, test_module, test_modules,
 };
 
-/// Those of stress-ng's operating system stressors that leave the guest unusable, bound or not.
-const DESTRUCTIVE_STRESSORS: &[&str] = &[];
+/// It runs random bytes and makes no system call, and QEMU 7.2 gets some of them wrong.
+const UNFIT_STRESSOR: &str = "opcode";
 
 fn guest() -> Guest<'static> {
     Guest::new(split_kernel()).cpus(2).program(elfsplit_binary())
@@ -25,6 +25,34 @@ fn the_patch_is_small() {
         line.starts_with(['+', '-']) && !line.starts_with("+++ ") && !line.starts_with("--- ")
     });
     assert!((1..300).contains(&changes.count()));
+}
+
+#[test]
+fn a_crossing_leads_to_hardened_code_by_every_kind_of_call() {
+    let (folder, sources) = (scratch_folder(), concat!(env!("CARGO_MANIFEST_DIR"), "/objects"));
+    let gcc = |words: &str| {
+        let flags = ["-O2", "-fno-pic", "-no-pie", "-mno-red-zone", "-fcf-protection=none"];
+        run_on_host(Command::new("gcc").current_dir(&folder).args(flags).args(words.split(' ')))
+    };
+    for name in ["tiny_kernel.c", "tiny_kernel_main.c"] {
+        fs::copy(format!("{sources}/{name}"), folder.path().join(name)).or_fail();
+    }
+    gcc("-c tiny_kernel.c tiny_kernel_main.c");
+    let read = |name| fs::read(folder.path().join(name)).or_fail();
+    let split = elfsplit::split_kernel(&read("tiny_kernel.o"), &SplitOptions::default()).or_fail();
+    assert_eq!((split.report.hardened, split.report.gates), (5, 0));
+    fs::write(folder.path().join("split.o"), split.bytes).or_fail();
+    gcc("split.o tiny_kernel_main.o -o program");
+    assert_eq!(run_on_host(&mut Command::new(folder.path().join("program"))), "3 bbbb\n3 HHHH\n");
+
+    let refusal = |name, skip: &str| {
+        let options = SplitOptions { skip: vec![skip.into()], ..Default::default() };
+        elfsplit::split_kernel(&read(name), &options).unwrap_err().to_string()
+    };
+    assert!(refusal("tiny_kernel_main.o", "").contains("CONFIG_SPLIT_KERNEL"));
+    assert!(
+        refusal("tiny_kernel.o", "enter").contains("a crossing in a function that is left alone")
+    );
 }
 
 #[test]
@@ -125,7 +153,7 @@ fn stressors_end_the_same_bound_and_unbound() {
     let listing = Command::new("stress-ng").args(["--class", "os?"]).output().or_fail();
     let listing = String::from_utf8([listing.stdout, listing.stderr].concat()).or_fail();
     let names = listing.split_once("stressors:").expect(&listing).1.split_whitespace();
-    let names: Vec<_> = names.filter(|name| !DESTRUCTIVE_STRESSORS.contains(name)).collect();
+    let names: Vec<_> = names.filter(|name| *name != UNFIT_STRESSOR).collect();
     let script =
         format!("STRESSORS='{}'\n{}", names.join(" "), include_str!("../scripts/kernel_stress.sh"));
     let guest = guest().program("stress-ng").memory_mib(2048).timeout(Duration::from_secs(3600));

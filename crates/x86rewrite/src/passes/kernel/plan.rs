@@ -27,7 +27,7 @@ pub(super) fn new(program: &Program, request: &Request, stuck: &HashSet<PieceId>
             *reason = alternate::obstacle(program, piece, &sites);
         }
     }
-    let relays = relays(program, &reasons);
+    let relays = relays(program, &reasons, request);
     relays.iter().for_each(|relay| reasons[relay.index()] = None);
     let mut plan =
         Plan::without(program, reasons, Hardenings { fptr: true, ..request.hardenings }, stuck);
@@ -52,10 +52,11 @@ fn reason(program: &Program, id: PieceId, request: &Request) -> Option<Reason> {
 }
 
 /// The `noinstr` functions that hold a crossing, or from which direct branches lead to a candidate.
-fn relays(program: &Program, reasons: &[Option<Reason>]) -> Vec<PieceId> {
+fn relays(program: &Program, reasons: &[Option<Reason>], request: &Request) -> Vec<PieceId> {
     let may_relay = |id: PieceId| {
         program[id].kind == Kind::Function
             && program.object[program[id].section].name == RELAYED_SECTION
+            && (request.exclude)(&[&program.name(id)]) != Some(Reason::Skipped)
     };
     let mut callers = Vec::new();
     for piece in program.piece_ids().filter(|&piece| may_relay(program.owner(piece))) {

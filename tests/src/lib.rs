@@ -10,6 +10,7 @@ mod checks;
 mod fixtures;
 mod frontier;
 mod host;
+mod keys;
 mod payload;
 mod rewrite;
 mod workloads;
@@ -21,6 +22,7 @@ pub use fixtures::{
 };
 pub use frontier::{Point, frontier, solved_kernel};
 pub use host::{OrFail, run_on_host, scratch_folder, succeeded};
+pub use keys::{KeyPair, openssl};
 pub use payload::Payload;
 pub use rewrite::{Rewrite, rewritten_modules};
 pub use workloads::{MOUSE_EVENTS, Recordings};

@@ -12,6 +12,8 @@ pub const MAX_OBJECT_SIZE: u64 = 1 << 30;
 const SIGNATURE_MAGIC: &[u8] = b"~Module signature appended~\n";
 /// `struct module_signature`, which ends in the signature's length.
 const SIGNATURE_HEADER_SIZE: usize = 12;
+/// Its `id_type`: the signature is a PKCS#7 message, which itself names the hash and the key.
+const PKEY_ID_PKCS7: u8 = 2;
 
 /// A compression that Kbuild can give a module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +91,14 @@ pub fn decompress(bytes: Vec<u8>) -> Result<Vec<u8>> {
         return Err(Error::TooLarge);
     }
     Ok(plain)
+}
+
+/// Appends a PKCS#7 message, and what lets the kernel find it.
+pub fn append_signature(module: &mut Vec<u8>, message: &[u8]) {
+    module.extend(message);
+    module.extend([0, 0, PKEY_ID_PKCS7, 0, 0, 0, 0, 0]);
+    module.extend((message.len() as u32).to_be_bytes());
+    module.extend(SIGNATURE_MAGIC);
 }
 
 /// The module without its signature, or `None` if it has none.

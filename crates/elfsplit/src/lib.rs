@@ -16,6 +16,8 @@ mod options;
 mod pic;
 pub mod record;
 mod report;
+#[cfg(feature = "sign")]
+pub mod sign;
 
 use elfmodel::container::strip_signature;
 use elfmodel::elf::Object;

@@ -11,6 +11,7 @@ pub mod pic;
 pub mod record;
 pub mod rewrite;
 pub mod run;
+mod signing;
 pub mod split;
 pub mod split_kernel;
 pub mod try_modules;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use elfsplit::{LeftAlone, Report, Rewritten};
 use serde::Serialize;
 
-use super::{batch, complain, count, files};
+use super::{batch, complain, count, files, signing};
 
 /// The options of every rewriting command.
 #[derive(clap::Args)]
@@ -34,6 +34,8 @@ pub struct Args {
     /// Threads [default: all cores]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    signing: signing::Args,
 }
 
 struct Job {
@@ -90,7 +92,10 @@ pub fn relift(args: Args) -> Result<ExitCode> {
 pub fn run(args: &Args, rewrite: impl Fn(&[u8]) -> Result<Rewritten> + Sync) -> Result<Done> {
     let releases = args.kernel.as_deref().map(kernel_releases).transpose()?;
     let (jobs, mut problems) = args.jobs();
-    let clashes = Clashes::new(&jobs);
+    let target = args.kernel.as_deref().zip(releases.as_ref());
+    let config = target.map(|(root, releases)| signing::kernel_config(root, &releases[0]));
+    let signer = args.signing.signer(&config.unwrap_or_default())?;
+    let clashes = Clashes::new(&jobs, args.signing.files());
     if let Some(report) = &args.report {
         clashes.check_report(report)?;
     }
@@ -112,7 +117,15 @@ pub fn run(args: &Args, rewrite: impl Fn(&[u8]) -> Result<Rewritten> + Sync) -> 
                     ));
                 }
             }
-            let rewritten = rewrite(&bytes).with_context(name)?;
+            let mut rewritten = rewrite(&bytes).with_context(name)?;
+            if let Some(signer) = &signer {
+                ensure!(
+                    elfsplit::kernel_release(&bytes).with_context(name)?.is_some(),
+                    "{}: only a module can be signed; sign what this object is linked into",
+                    name()
+                );
+                rewritten.bytes = signer.sign(rewritten.bytes).with_context(name)?;
+            }
             files::write_module(&job.output, &rewritten.bytes)?;
             Ok(rewritten.report)
         },
@@ -121,8 +134,8 @@ pub fn run(args: &Args, rewrite: impl Fn(&[u8]) -> Result<Rewritten> + Sync) -> 
     notice(
         &jobs,
         &results,
-        |report| report.signature_removed,
-        "signature removed, as it no longer fits; sign again where the kernel demands it",
+        |report| report.signature_removed && signer.is_none(),
+        "signature removed, as it no longer fits; sign again where the kernel demands it (--sign-key)",
     );
     notice(
         &jobs,
@@ -187,13 +200,15 @@ impl Args {
 /// Guards against outputs that would destroy an input, or one another.
 struct Clashes<'a> {
     inputs: HashSet<PathBuf>,
+    keys: Vec<PathBuf>,
     first_writers: HashMap<&'a Path, &'a Job>,
 }
 
 impl<'a> Clashes<'a> {
-    fn new(jobs: &'a [Job]) -> Self {
+    fn new(jobs: &'a [Job], keys: impl Iterator<Item = &'a PathBuf>) -> Self {
         Self {
             inputs: jobs.iter().filter_map(|job| job.input.canonicalize().ok()).collect(),
+            keys: keys.filter_map(|path| path.canonicalize().ok()).collect(),
             first_writers: jobs.iter().rev().map(|job| (job.output.as_path(), job)).collect(),
         }
     }
@@ -202,7 +217,18 @@ impl<'a> Clashes<'a> {
         path.exists() && path.canonicalize().is_ok_and(|path| self.inputs.contains(&path))
     }
 
+    fn spare_keys(&self, path: &Path) -> Result<()> {
+        let is_key = || path.canonicalize().is_ok_and(|path| self.keys.contains(&path));
+        ensure!(
+            self.keys.is_empty() || !is_key(),
+            "writing {} would replace the key or its certificate",
+            path.display()
+        );
+        Ok(())
+    }
+
     fn check(&self, job: &Job) -> Result<()> {
+        self.spare_keys(&job.output)?;
         let first = self.first_writers[job.output.as_path()];
         ensure!(
             std::ptr::eq(first, job),
@@ -219,6 +245,7 @@ impl<'a> Clashes<'a> {
     }
 
     fn check_report(&self, path: &Path) -> Result<()> {
+        self.spare_keys(path)?;
         ensure!(
             !self.is_input(path) && !self.first_writers.contains_key(path),
             "{}: the report would replace a module",

@@ -68,10 +68,12 @@ fn assert_programs_work(folder: &Path) {
 #[ignore = "builds both programs anew"]
 fn works_when_installed_from_the_archive() {
     let folder = scratch_folder();
-    shell(folder.path(), r#"tar -xzf "$("$CHECKOUT"/scripts/dist --allow-dirty)""#);
+    shell(folder.path(), r#"cp "$("$CHECKOUT"/scripts/dist --allow-dirty)" archive"#);
+    // With new times, so that Cargo takes nothing of ours from an earlier build.
     install(
         folder.path(),
-        "for program in elfsplit partition; do
+        "tar --touch -xzf archive
+        for program in elfsplit partition; do
             cargo install --debug --locked --root . --path elfsplit-*/crates/$program
         done
         rm -r elfsplit-*",

@@ -12,6 +12,7 @@ mod error;
 pub mod imports;
 pub mod lines;
 pub mod modinfo;
+pub mod symtab;
 pub mod tables;
 
 pub use error::{Error, Result};

@@ -8,6 +8,23 @@
 //! std::fs::write("e1000.ko", split.bytes)?;
 //! # Ok(()) }
 //! ```
+//!
+//! | to | call |
+//! |---|---|
+//! | harden | [`split`], [`split_kernel`] |
+//! | move | [`pic()`] |
+//! | profile | [`instrument()`], [`record`], [`graph`] |
+//! | clone, rename, weaken, globalize or localize | [`steps`] |
+//! | look | [`inspect()`], [`kernel_release`] |
+//! | unpack and pack | [`decompress`], [`Compression::compress`] |
+//!
+//! No function prints, exits, opens a file or keeps anything between calls, so any number may run
+//! at once. A refusal is a typed error, which lacks only the file's name.
+//!
+//! The default feature `cli` builds the command. Turn it off to embed only the rewriter.
+//! The feature `sign` adds the module `sign`, for module signatures.
+
+#![warn(unnameable_types)]
 
 pub mod graph;
 mod inspect;
@@ -18,6 +35,7 @@ pub mod record;
 mod report;
 #[cfg(feature = "sign")]
 pub mod sign;
+pub mod steps;
 
 use elfmodel::container::strip_signature;
 use elfmodel::elf::Object;
@@ -32,6 +50,7 @@ pub use inspect::{
 pub use instrument::{HintError, Hints, InstrumentOptions, KernelTypes, instrument};
 pub use options::SplitOptions;
 pub use pic::{PicOptions, pic};
+pub use profile;
 pub use report::{Instrumented, LeftAlone, Moved, Report};
 pub use x86rewrite::passes::pic::Rerandomization;
 pub use x86rewrite::passes::split::Hardenings;

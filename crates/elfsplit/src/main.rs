@@ -51,6 +51,8 @@ enum Command {
     /// Lift modules and write them again unchanged, to tell a fault of the model from one of a pass
     Relift(cli::rewrite::Args),
     #[command(flatten)]
+    Step(cli::steps::Step),
+    #[command(flatten)]
     Manual(manual::Request),
 }
 
@@ -69,6 +71,7 @@ fn main() -> ExitCode {
         Command::Kernel(args) => cli::kernel::run(args),
         Command::SplitKernel(args) => cli::split_kernel::run(args),
         Command::Relift(args) => cli::rewrite::relift(args),
+        Command::Step(step) => cli::steps::run(step),
         Command::Manual(request) => request
             .answer(Cli::command(), &mut std::io::stdout())
             .map(|()| ExitCode::SUCCESS)

@@ -44,6 +44,9 @@ pub struct Report {
     /// What [`pic`](crate::pic) did. It leaves alone the functions that stay in the fixed part.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pic: Option<Moved>,
+    /// What one of the [`steps`](crate::steps) did. It leaves alone what it would break.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<crate::steps::Changes>,
 }
 
 /// What moves of a position-independent module.

@@ -2,6 +2,7 @@
 
 mod asm;
 pub mod calls;
+pub mod fields;
 mod flags;
 mod layout;
 mod lift;

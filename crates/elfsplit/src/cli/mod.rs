@@ -14,6 +14,7 @@ pub mod run;
 mod signing;
 pub mod split;
 pub mod split_kernel;
+pub mod steps;
 pub mod try_modules;
 pub mod verify;
 

@@ -1,5 +1,6 @@
 //! Passes over a lifted program.
 
+pub mod clone;
 mod fptr;
 pub mod kernel;
 pub mod pic;

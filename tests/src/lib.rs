@@ -13,6 +13,7 @@ mod host;
 mod keys;
 mod payload;
 mod rewrite;
+mod system;
 mod workloads;
 
 pub use checks::{assert_all_ok, run_checks};
@@ -25,4 +26,5 @@ pub use host::{OrFail, run_on_host, scratch_folder, succeeded};
 pub use keys::{KeyPair, openssl};
 pub use payload::Payload;
 pub use rewrite::{Rewrite, rewritten_modules};
+pub use system::System;
 pub use workloads::{MOUSE_EVENTS, Recordings};

@@ -44,6 +44,10 @@ enum Command {
     Record(cli::record::Args),
     /// Measure what a call between the kernel and user space costs on this machine
     Calibrate(cli::calibrate::Args),
+    /// Print the folder of elfsplit.mk, which splits modules as Kbuild builds them
+    Kbuild(cli::kbuild::Args),
+    /// Keep chosen modules rewritten across kernel upgrades
+    Upgrades(cli::upgrades::Args),
     /// Fetch a stock kernel without installing it, and print where it is
     Kernel(cli::kernel::Args),
     /// Build a whole split kernel from Debian's source of Linux 6.12, and print where it is
@@ -68,6 +72,8 @@ fn main() -> ExitCode {
         Command::Calibrate(args) => cli::calibrate::run(args),
         Command::Try(args) => cli::try_modules::run(args),
         Command::Run(args) => cli::run::run(args),
+        Command::Kbuild(args) => cli::kbuild::run(args),
+        Command::Upgrades(args) => cli::upgrades::run(args),
         Command::Kernel(args) => cli::kernel::run(args),
         Command::SplitKernel(args) => cli::split_kernel::run(args),
         Command::Relift(args) => cli::rewrite::relift(args),

@@ -13,8 +13,8 @@ use crate::litter::is_build_litter;
 use crate::tool::Tool;
 use crate::{Kernel, Notice};
 
-pub(crate) const KMOD_SOURCES: &[(&str, &[u8])] =
-    include!(concat!(env!("OUT_DIR"), "/kmod_sources.rs"));
+/// The name and the bytes of each file in `kmod/`.
+pub const KMOD_SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/kmod_sources.rs"));
 
 impl Kernel {
     /// Builds a copy of the Kbuild folder `sources`, and returns the folder with the `.ko` files.

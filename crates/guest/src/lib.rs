@@ -39,6 +39,7 @@ mod tool;
 pub use cache::{Cache, Notice};
 pub use error::{Error, Result};
 pub use guest::Guest;
+pub use kbuild::KMOD_SOURCES;
 pub use kernel::Kernel;
 pub use kernel_spec::{KernelSpec, Series};
 pub use module::{Module, module_files, module_name};

@@ -6,6 +6,7 @@ mod files;
 pub mod graph;
 pub mod inspect;
 pub mod instrument;
+pub mod kbuild;
 pub mod kernel;
 pub mod pic;
 pub mod record;
@@ -16,6 +17,7 @@ pub mod split;
 pub mod split_kernel;
 pub mod steps;
 pub mod try_modules;
+pub mod upgrades;
 pub mod verify;
 
 /// Prints a problem and its causes on one line.

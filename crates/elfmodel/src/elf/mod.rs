@@ -1,11 +1,14 @@
 //! A relocatable ELF object. Indices are assigned only on writing.
 
+mod groups;
 mod read;
 mod write;
 
 use std::borrow::Cow;
 use std::ops::{Index, IndexMut};
 
+use groups::Group;
+pub use groups::GroupId;
 pub use object::elf as constants;
 use object::elf::*;
 
@@ -32,6 +35,9 @@ pub struct Object<'a> {
     pub symbols: Vec<Symbol<'a>>,
     /// Sections that were not read, because they describe addresses that a rewrite outdates.
     pub dropped: Vec<&'a str>,
+    groups: Vec<Group<'a>>,
+    /// Whether it was a finished module when it was read.
+    was_module: bool,
 }
 
 /// A section with its relocations.
@@ -53,6 +59,7 @@ pub struct Section<'a> {
     entry_size: u64,
     link: Option<SectionId>,
     symbol: Option<SymbolId>,
+    group: Option<GroupId>,
 }
 
 /// A field that the loader fills in.
@@ -167,6 +174,7 @@ impl<'a> Object<'a> {
             entry_size: 0,
             link: None,
             symbol: None,
+            group: None,
         });
         SectionId(self.sections.len() as u32 - 1)
     }

@@ -4,7 +4,7 @@ use object::elf::*;
 use object::read::elf::{FileHeader as _, SectionHeader as _, SectionTable, Sym as _};
 use object::{LittleEndian as Le, SectionIndex};
 
-use super::{Object, Place, Relocation, Section, SectionId, Symbol, SymbolId};
+use super::{Group, GroupId, Object, Place, Relocation, Section, SectionId, Symbol, SymbolId};
 use crate::container::MAX_OBJECT_SIZE;
 use crate::{Error, Result};
 
@@ -26,10 +26,14 @@ impl<'a> Object<'a> {
             sections: Vec::with_capacity(table.len()),
             symbols: Vec::new(),
             dropped: Vec::new(),
+            groups: Vec::new(),
+            was_module: false,
         };
         let ids = object.read_sections(bytes, &table)?;
         object.read_symbols(bytes, &table, &ids)?;
         object.read_relocations(bytes, &table, &ids)?;
+        object.read_groups(bytes, &table, &ids)?;
+        object.was_module = object.is_module();
         // Lifting names branches by these, and counts on the symbols not growing meanwhile.
         for section in object.section_ids() {
             if object[section].is_code() && !object[section].data.is_empty() {
@@ -61,8 +65,9 @@ impl<'a> Object<'a> {
                 _ if name.starts_with(".gnu.lto_") || name == ".llvm.lto" => {
                     return Err(Error::Bitcode);
                 }
-                SHT_NULL | SHT_SYMTAB | SHT_STRTAB | SHT_RELA | SHT_SYMTAB_SHNDX => continue,
-                SHT_GROUP => return Err(Error::Unsupported(format!("section group {name}"))),
+                SHT_NULL | SHT_SYMTAB | SHT_STRTAB | SHT_RELA | SHT_SYMTAB_SHNDX | SHT_GROUP => {
+                    continue;
+                }
                 SHT_REL | SHT_CREL => {
                     return Err(Error::Unsupported(format!("{name} is not in RELA form")));
                 }
@@ -88,6 +93,7 @@ impl<'a> Object<'a> {
                 entry_size: header.sh_entsize(Le),
                 link: None,
                 symbol: None,
+                group: None,
             });
         }
         for (header, id) in table.iter().zip(&ids) {
@@ -144,6 +150,41 @@ impl<'a> Object<'a> {
             || self[SymbolId::NONE].binding != STB_LOCAL
         {
             return Err(Error::Damaged("the first symbol is not the null symbol".into()));
+        }
+        Ok(())
+    }
+
+    /// A group of nothing but dropped sections, as for the macros of DWARF, is dropped too.
+    fn read_groups(
+        &mut self,
+        bytes: &'a [u8],
+        table: &Sections<'a>,
+        ids: &[Option<SectionId>],
+    ) -> Result<()> {
+        for header in table.iter().filter(|header| header.sh_type(Le) == SHT_GROUP) {
+            let name = text(table.section_name(Le, header)?)?;
+            let damaged = |cause| Error::Damaged(format!("section group {name} {cause}"));
+            let ([flags, members @ ..], []) = header.data(Le, bytes)?.as_chunks::<4>() else {
+                return Err(damaged("is cut short"));
+            };
+            let signature = SymbolId(header.sh_info(Le));
+            if !(1..self.symbols.len()).contains(&(signature.0 as usize)) {
+                return Err(damaged("has no signature"));
+            }
+            let group = GroupId(self.groups.len() as u32);
+            let mut has_members = false;
+            for &member in members {
+                let member = ids.get(u32::from_le_bytes(member) as usize);
+                if let Some(id) = *member.ok_or_else(|| damaged("names no section"))? {
+                    if self[id].group.replace(group).is_some() {
+                        return Err(damaged("has a member of another"));
+                    }
+                    has_members = true;
+                }
+            }
+            if has_members {
+                self.groups.push(Group { name, flags: u32::from_le_bytes(*flags), signature });
+            }
         }
         Ok(())
     }

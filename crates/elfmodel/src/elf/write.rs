@@ -1,10 +1,12 @@
 //! [`Object`] to bytes.
 
+use std::collections::HashMap;
+
 use object::LittleEndian;
 use object::elf::*;
 use object::write::elf::{Encoder, FileHeaderLayout, Rel, SectionHeader, Sym};
 
-use super::{Object, Place, Section};
+use super::{Object, Place, Section, SectionId, Symbol, SymbolId};
 use crate::{Error, Result};
 
 /// Offsets in the file need not honour larger alignments: the loader copies each section.
@@ -19,9 +21,9 @@ struct Output {
 }
 
 impl Object<'_> {
-    /// The object as an ELF file: its sections in order, then the symbols, then the relocations.
+    /// The object as an ELF file: its groups, its sections in order, the symbols, the relocations.
     pub fn write(&self) -> Result<Vec<u8>> {
-        if self.sections.len() * 2 + 4 >= usize::from(SHN_LORESERVE) {
+        if self.groups.len() + self.sections.len() * 2 + 4 >= usize::from(SHN_LORESERVE) {
             return Err(Error::Unsupported("more than 32,000 sections".into()));
         }
         let encoder = Encoder::new(LittleEndian, true, self.header.e_machine);
@@ -33,18 +35,23 @@ impl Object<'_> {
         };
         out.bytes.resize(encoder.file_header_size() as usize, 0);
 
+        self.write_groups(&mut out);
         for section in &self.sections {
-            out.contents(section);
+            out.contents(section, section.link.map_or(0, |link| self.index_of(link)));
         }
         let symbol_table = out.next_index();
         let symbol_indices = self.write_symbols(&mut out);
-        for (index, section) in (1..).zip(&self.sections).filter(|(_, s)| !s.relocations.is_empty())
-        {
-            let header = SectionHeader {
+        for (header, group) in out.headers.iter_mut().zip(&self.groups) {
+            header.sh_link = symbol_table;
+            header.sh_info = symbol_indices[group.signature.0 as usize];
+        }
+        for (id, section) in self.relocated_sections() {
+            let mut header = SectionHeader {
                 sh_link: symbol_table,
-                sh_info: index,
+                sh_info: self.index_of(id),
                 ..encoder.relocation_section_header(true)
             };
+            header.sh_flags.0 |= section.group.map_or(0, |_| SHF_GROUP.0);
             out.section(&format!(".rela{}", section.name), header, |bytes| {
                 for relocation in &section.relocations {
                     let entry = Rel {
@@ -60,9 +67,47 @@ impl Object<'_> {
         out.finish(&self.header)
     }
 
+    fn index_of(&self, section: SectionId) -> u32 {
+        self.groups.len() as u32 + section.0 + 1
+    }
+
+    fn relocated_sections(&self) -> impl Iterator<Item = (SectionId, &Section<'_>)> {
+        self.section_ids().zip(&self.sections).filter(|(_, s)| !s.relocations.is_empty())
+    }
+
+    /// Groups must come before their members, among which are the members' relocations.
+    fn write_groups(&self, out: &mut Output) {
+        let mut words: Vec<_> = self.groups.iter().map(|group| vec![group.flags]).collect();
+        let members = self.section_ids().map(|id| (self.index_of(id), self[id].group));
+        // After the sections come the symbols and their names.
+        let first = self.index_of(SectionId(self.sections.len() as u32)) + 2;
+        let relocations = (first..).zip(self.relocated_sections().map(|(_, it)| it.group));
+        for (index, group) in members.chain(relocations) {
+            if let Some(group) = group {
+                words[group.0 as usize].push(index);
+            }
+        }
+        for (group, words) in self.groups.iter().zip(words) {
+            let header = SectionHeader {
+                sh_type: SHT_GROUP,
+                sh_addralign: 4,
+                sh_entsize: 4,
+                ..SectionHeader::default()
+            };
+            out.section(group.name, header, |bytes| {
+                bytes.extend(words.into_iter().flat_map(u32::to_le_bytes));
+            });
+        }
+    }
+
     /// Writes `.symtab`, locals first, and `.strtab`. Returns each symbol's index.
     fn write_symbols(&self, out: &mut Output) -> Vec<u32> {
-        let kept = || self.symbols().filter(|(_, symbol)| symbol.place != Place::Dropped);
+        // The assembler defines a signature that names nothing else in the group's own section.
+        let signed: HashMap<_, _> = self.groups.iter().map(|it| it.signature).zip(1..).collect();
+        let is_kept = |(id, symbol): &(SymbolId, &Symbol)| {
+            symbol.place != Place::Dropped || signed.contains_key(id)
+        };
+        let kept = || self.symbols().filter(is_kept);
         let locals = || kept().filter(|(_, symbol)| symbol.binding == STB_LOCAL);
         let others = kept().filter(|(_, symbol)| symbol.binding != STB_LOCAL);
 
@@ -74,9 +119,10 @@ impl Object<'_> {
             for (index, (id, symbol)) in (0..).zip(locals().chain(others)) {
                 indices[id.0 as usize] = index;
                 let (section, st_shndx) = match symbol.place {
-                    Place::Section(section) => (Some(section.0 + 1), SHN_UNDEF),
+                    Place::Section(section) => (Some(self.index_of(section)), SHN_UNDEF),
                     Place::Reserved(reserved) => (None, reserved),
-                    Place::Undefined | Place::Dropped => (None, SHN_UNDEF),
+                    Place::Dropped => (Some(signed[&id]), SHN_UNDEF),
+                    Place::Undefined => (None, SHN_UNDEF),
                 };
                 let entry = Sym {
                     section,
@@ -110,12 +156,12 @@ impl Output {
         self.headers.len() as u32 + 1
     }
 
-    fn contents(&mut self, section: &Section) {
+    fn contents(&mut self, section: &Section, link: u32) {
         let header = SectionHeader {
             sh_type: section.kind,
             sh_flags: section.flags,
             sh_size: section.nobits_size,
-            sh_link: section.link.map_or(0, |link| link.0 + 1),
+            sh_link: link,
             sh_addralign: section.align,
             sh_entsize: section.entry_size,
             ..SectionHeader::default()

@@ -7,7 +7,7 @@ mount -t devpts devpts /dev/pts
 cd /tmp || exit
 
 stress() {
-	"$@" stress-ng "--$name" 2 "--$name-ops" 20 --timeout 2 --verify --quiet >&2
+	"$@" stress-ng "--$name" 2 --timeout 1 --verify --quiet >&2
 	echo $?
 }
 

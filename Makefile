@@ -7,7 +7,7 @@ ifneq ($(shell scripts/setup --has-rust || echo no),)
 export PATH := /usr/bin:$(PATH)
 endif
 
-.PHONY: build demo split-kernel test test-full bench lint setup
+.PHONY: build demo dist split-kernel test test-full bench lint setup
 
 build:
 	@scripts/setup build
@@ -16,6 +16,10 @@ build:
 demo: build
 	@scripts/setup guest
 	@scripts/demo $(TARGET_DIR)/release/elfsplit
+
+dist:
+	@scripts/setup build
+	@scripts/dist
 
 split-kernel: build
 	@scripts/setup guest kernel

@@ -74,11 +74,9 @@ pub fn split_kernel(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
     split_with(x86rewrite::passes::kernel::split, bytes, options)
 }
 
-fn split_with(
-    pass: for<'a> fn(&'a [u8], &mut Request) -> Result<(Object<'a>, pass::Outcome)>,
-    bytes: &[u8],
-    options: &SplitOptions,
-) -> Result<Rewritten> {
+type Pass = for<'a> fn(&'a [u8], &mut Request) -> Result<(Object<'a>, pass::Outcome)>;
+
+fn split_with(pass: Pass, bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
     let unsigned = strip_signature(bytes);
     let input = unsigned.unwrap_or(bytes);
     // With the contents mixed in, one seed gives each module a label of its own.

@@ -1,8 +1,8 @@
 //! Splits a whole kernel, from its `vmlinux.o`. `docs/split-kernel.md` describes the result.
 //!
-//! Base code gets no gates. Control enters the hardened copy at the [`crossings`] that the kernel's
+//! Base code gets no gates. Control enters the hardened copy at the crossings that the kernel's
 //! source marks, and stays there: direct branches lead to copies, and indirect ones go through the
-//! [`alternate`] address.
+//! alternate address.
 
 mod alternate;
 mod crossings;

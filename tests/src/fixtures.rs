@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use guest::{Cache, Kernel, KernelSpec, Series, SplitKernelBuild};
+use guest::{Architecture, Cache, Guest, Kernel, KernelSpec, Series, SplitKernelBuild};
 
 use crate::{OrFail, run_on_host};
 
@@ -13,6 +13,17 @@ const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 /// Debian's kernel of this series.
 pub fn stock_kernel(series: Series) -> Kernel {
     Kernel::open(&cache(), &KernelSpec::Stock(series)).or_fail()
+}
+
+/// Debian's little-endian Malta kernel.
+pub fn mips_kernel() -> Kernel {
+    Kernel::open(&cache(), &KernelSpec::mips()).or_fail()
+}
+
+/// A guest of this kernel in which `elfsplit run` works. On MIPS no other command of it does.
+pub fn guest_with_elfsplit(kernel: &Kernel) -> Guest<'_> {
+    let guest = Guest::new(kernel);
+    if kernel.architecture().is_mips() { guest } else { guest.program(elfsplit_binary()) }
 }
 
 /// The whole split kernel, brought up to date. The first build takes minutes.
@@ -29,10 +40,15 @@ pub fn cache() -> Cache {
 
 /// The uncompressed file of one of that kernel's modules, by the name that `lsmod` shows.
 pub fn stock_module(series: Series, name: &str) -> PathBuf {
-    let folder = stock_kernel(series).uncompressed_modules().or_fail();
+    module_of(&stock_kernel(series), name)
+}
+
+/// The same for any kernel.
+pub fn module_of(kernel: &Kernel, name: &str) -> PathBuf {
+    let folder = kernel.uncompressed_modules().or_fail();
     let mut files = guest::module_files(&folder).or_fail().into_iter();
     let found = files.find(|file| guest::module_name(file).is_some_and(|known| known == name));
-    found.ok_or_else(|| format!("Linux {series} has no module {name}")).or_fail()
+    found.ok_or_else(|| format!("Linux {} has no module {name}", kernel.release())).or_fail()
 }
 
 /// Builds `modules/NAME/` for the kernel, and returns the folder of its `.ko` files.
@@ -47,9 +63,17 @@ pub fn test_module(kernel: &Kernel, name: &str) -> PathBuf {
 
 /// Compiles `programs/NAME.c` into `folder`, for [`guest::Guest::program`].
 pub fn c_program(name: &str, folder: &Path) -> PathBuf {
+    c_program_for(Architecture::X86_64, name, folder)
+}
+
+/// The same for a guest of any architecture.
+pub fn c_program_for(architecture: Architecture, name: &str, folder: &Path) -> PathBuf {
     let (source, program) = (format!("{PACKAGE}/programs/{name}.c"), folder.join(name));
     let flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-o"];
-    run_on_host(Command::new("gcc").args(flags).arg(&program).arg(source));
+    let mut gcc = Command::new(format!("{}gcc", architecture.tool_prefix()));
+    run_on_host(
+        gcc.args(architecture.is_mips().then_some("-static")).args(flags).arg(&program).arg(source),
+    );
     program
 }
 

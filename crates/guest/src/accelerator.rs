@@ -44,7 +44,7 @@ fn kvm_obstacle(kernel: &Kernel) -> Result<Option<String>> {
 /// With no root to mount, a kernel that boots panics at once, and QEMU ends.
 fn boots_under_kvm(kernel: &Kernel) -> Result<bool> {
     let folder = tempfile::tempdir().at(&env::temp_dir())?;
-    let machine = Machine { kvm: true, ..Machine::default() };
+    let machine = Machine { kvm: true, ..Machine::new(kernel.architecture()) };
     let mut qemu = machine.start(kernel.image(), folder.path())?;
     let start = Instant::now();
     while start.elapsed() < PROBE_TIMEOUT {

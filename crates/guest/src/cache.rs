@@ -8,7 +8,7 @@ use std::{env, fmt};
 use rustix::fs::{FlockOperation, flock};
 use sha2::{Digest, Sha256};
 
-use crate::apt;
+use crate::apt::{self, Index};
 use crate::error::{At, Error, Result};
 
 /// Something slow or surprising, which the user should hear about.
@@ -95,7 +95,7 @@ impl Cache {
     /// The folder in which Debian's package of this name is unpacked, and not installed.
     pub fn package(&self, name: &str) -> Result<PathBuf> {
         let entry = format!("packages/{}", name.replace('/', "_"));
-        self.entry(&entry, |folder| apt::unpack(self, name, folder))
+        self.entry(&entry, |folder| apt::unpack(self, Index::Host, name, folder))
     }
 
     pub(crate) fn notify(&self, notice: Notice) {

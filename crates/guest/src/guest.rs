@@ -47,10 +47,11 @@ pub struct Guest<'a> {
 
 impl<'a> Guest<'a> {
     /// A guest with 2 CPUs of the model `max`, no disk, no network and 5 minutes to live.
+    /// On MIPS it has one 24Kf, and a script that stands in for `elfsplit run`.
     pub fn new(kernel: &'a Kernel) -> Self {
         Guest {
             kernel,
-            machine: Machine::default(),
+            machine: Machine::new(kernel.architecture()),
             modules: Vec::new(),
             parameters: BTreeMap::new(),
             overlays: Vec::new(),
@@ -108,6 +109,7 @@ impl<'a> Guest<'a> {
 
     /// Copies a program, given by name or path, to `/usr/local/bin`, with its shared libraries.
     /// The shell prefers a busybox applet of the same name, unless it is given the whole path.
+    /// It must be for the guest's architecture, and on MIPS be static.
     pub fn program(self, host: impl Into<PathBuf>) -> Self {
         let host = host.into();
         let name = host.file_name().unwrap_or_default().to_owned();
@@ -154,11 +156,12 @@ impl<'a> Guest<'a> {
 
     /// Sets QEMU's `-cpu`.
     pub fn cpu_model(mut self, model: &str) -> Self {
-        self.machine.cpu_model = model.into();
+        self.machine.cpu_model = Some(model.into());
         self
     }
 
-    /// Sets the memory. The default is 1 GiB and room for the guest's files.
+    /// Sets the memory. The default is 1 GiB and room for the guest's files; on MIPS it is
+    /// 256 MiB, which is all that a kernel without high memory uses there.
     pub fn memory_mib(mut self, size: u64) -> Self {
         self.machine.memory_mib = Some(size);
         self
@@ -228,10 +231,12 @@ impl<'a> Guest<'a> {
         let initramfs = folder.path().join("initramfs");
         let size = root_filesystem::write(&self, script, &initramfs)?;
         // While it unpacks, the kernel holds the archive and the files, in at most half its memory.
-        self.machine.memory_mib.get_or_insert(1024 + 3 * (size >> 20));
+        let is_mips = self.kernel.architecture().is_mips();
+        self.machine.memory_mib.get_or_insert(if is_mips { 256 } else { 1024 + 3 * (size >> 20) });
         self.machine.initramfs = Some(initramfs);
         self.machine.interactive = script.is_none();
-        self.machine.kvm = !self.machine.count_instructions && accelerator::use_kvm(self.kernel)?;
+        self.machine.kvm =
+            !is_mips && !self.machine.count_instructions && accelerator::use_kvm(self.kernel)?;
         let qemu = self.machine.start(self.kernel.image(), folder.path())?;
         monitor::watch(qemu, folder, &mut self)
     }

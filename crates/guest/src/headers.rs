@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::Kernel;
+use crate::apt::{self, Index};
 use crate::error::{At, Result};
-use crate::{Kernel, apt};
 
 impl Kernel {
     /// The folder for `make -C`: the kernel's own if it has one, or else Debian's, downloaded.
@@ -16,12 +17,16 @@ impl Kernel {
             return Ok(folder);
         }
         let root = self.cache.entry(&format!("headers/{}", self.release()), |folder| {
-            for part in apt::dependencies(&self.cache, &package)? {
-                if part.starts_with("linux-headers-") || part.starts_with("linux-kbuild-") {
-                    apt::unpack(&self.cache, &part, folder)?;
+            let index = Index::of_release(self.release());
+            for part in apt::dependencies(&self.cache, index, &package)? {
+                if part.starts_with("linux-headers-") {
+                    apt::unpack(&self.cache, index, &part, folder)?;
+                } else if part.starts_with("linux-kbuild-") {
+                    // Its programs run here, whatever they build for.
+                    apt::unpack(&self.cache, Index::Host, &part, folder)?;
                 }
             }
-            apt::unpack(&self.cache, &package, folder)?;
+            apt::unpack(&self.cache, index, &package, folder)?;
             make_relocatable(&folder.join(&within).join("Makefile"))
         })?;
         Ok(root.join(within))

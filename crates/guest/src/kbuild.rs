@@ -55,6 +55,7 @@ impl Kernel {
         let key = content_key(sources.chain(configuration.iter().map(Vec::as_slice)));
 
         self.cache.entry(&format!("builds/{}-{key}", self.release()), |folder| {
+            self.architecture().cross_compiler().map(Tool::path).transpose()?;
             self.cache
                 .notify(Notice::Building { module: module.into(), release: self.release().into() });
             for (name, bytes) in files {
@@ -62,7 +63,10 @@ impl Kernel {
                 fs::create_dir_all(path.parent().unwrap_or(folder)).at(&path)?;
                 fs::write(&path, bytes).at(&path)?;
             }
-            kbuild(&headers, |make| make.arg(format!("M={}", folder.display())).arg("modules"))
+            kbuild(&headers, |make| {
+                make.args(self.architecture().make_arguments());
+                make.arg(format!("M={}", folder.display())).arg("modules")
+            })
         })
     }
 }

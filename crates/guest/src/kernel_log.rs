@@ -66,7 +66,12 @@ fn is_complaint(message: &str) -> bool {
 }
 
 /// Every kind of oops has its error code and its count, as in `int3: 0000 [#1] SMP`.
+/// On MIPS it ends in the count, as in `Kernel bug detected[#1]:`.
 fn is_oops_header(message: &str) -> bool {
+    let count = message.strip_suffix("]:").and_then(|rest| rest.rsplit_once("[#"));
+    if count.is_some_and(|(_, count)| count.parse::<u32>().is_ok()) {
+        return true;
+    }
     let code = message.split_once(" [#").and_then(|(before, _)| before.rsplit_once(": "));
     code.is_some_and(|(_, code)| code.len() == 4 && code.bytes().all(|c| c.is_ascii_hexdigit()))
 }
@@ -84,6 +89,7 @@ mod tests {
             "[    1.5] general protection fault, maybe for address 0x1: 0000 [#1] PREEMPT SMP",
             "[    1.5] int3: 0000 [#2] SMP",
             "[    1.5] watchdog: BUG: soft lockup - CPU#0 stuck for 22s!",
+            "[    1.5] Trap instruction in kernel code[#1]:",
             "Kernel panic - not syncing: Fatal exception",
         ] {
             assert!(rules.first_complaint(line).is_some(), "{line}");

@@ -6,6 +6,9 @@ use std::str::FromStr;
 
 use crate::error::{Error, Result};
 
+/// Debian's flavour of kernel for 32-bit MIPS, with which each of its releases ends.
+pub(crate) const MALTA: &str = "4kc-malta";
+
 /// A line of Debian 12 kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Series {
@@ -36,15 +39,23 @@ impl fmt::Display for Series {
     }
 }
 
-/// Which kernel to use. Parses from `6.1`, `6.12` or a path.
+/// Which kernel to use. Parses from `6.1`, `6.12`, `mips` or a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KernelSpec {
     /// The kernel of this series that was Debian's newest when the cache first fetched one.
     Stock(Series),
     /// Exactly this release, as in a module's `vermagic`: the host's copy, or else Debian's.
+    /// The flavour `4kc-malta` alone stands for [`KernelSpec::mips`].
     Release(String),
     /// An unpacked kernel package or a build folder.
     Root(PathBuf),
+}
+
+impl KernelSpec {
+    /// Debian's little-endian Malta kernel that was the newest when the cache first fetched one.
+    pub fn mips() -> KernelSpec {
+        KernelSpec::Release(MALTA.into())
+    }
 }
 
 impl FromStr for KernelSpec {
@@ -52,9 +63,7 @@ impl FromStr for KernelSpec {
 
     fn from_str(text: &str) -> Result<KernelSpec> {
         if text == "mips" {
-            let message =
-                "MIPS guests are not supported; use 6.1, 6.12 or an x86-64 kernel's folder";
-            return Err(Error::BadSetting(message.into()));
+            return Ok(KernelSpec::mips());
         }
         let series = Series::ALL.into_iter().find(|series| series.to_string() == text);
         Ok(series.map_or_else(|| KernelSpec::Root(text.into()), KernelSpec::Stock))

@@ -13,6 +13,8 @@
 
 mod accelerator;
 mod apt;
+mod architecture;
+mod busybox;
 mod cache;
 mod error;
 mod guest;
@@ -36,6 +38,7 @@ mod root_filesystem;
 mod split_kernel;
 mod tool;
 
+pub use architecture::Architecture;
 pub use cache::{Cache, Notice};
 pub use error::{Error, Result};
 pub use guest::Guest;

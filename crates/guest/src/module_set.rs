@@ -113,6 +113,9 @@ impl<'k> ModuleSet<'k> {
             let cause = format!("holds the module {}, not {name}", module.name());
             return Err(Error::bad_input(module.path(), cause));
         }
+        if let Some(objection) = self.kernel.architecture().objection_to(module.bytes()) {
+            return Err(Error::bad_input(module.path(), objection));
+        }
         let mut soft = Vec::new();
         for wish in module.soft_depends() {
             soft.extend(self.resolve(wish)?);

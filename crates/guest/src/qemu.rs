@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, Stdio};
 
+use crate::Architecture;
 use crate::error::{At, Error, Result};
 use crate::mouse::Mouse;
 use crate::tool::Tool;
@@ -12,14 +13,19 @@ use crate::tool::Tool;
 /// The serial ports from `ttyS0` on, and their interrupts. ISA interrupts cannot be shared.
 const PORTS: [(&str, u8); 4] = [("log", 4), ("stdout", 3), ("stderr", 6), ("reports", 7)];
 
-/// `no_timer_check`, because a busy host makes the timer look broken.
-const KERNEL_ARGS: &str =
-    "console=ttyS0,115200 ignore_loglevel printk.devkmsg=on panic=-1 no_timer_check";
+/// How many of them are on the Malta board. The last is a PCI card.
+const MALTA_PORTS: usize = 3;
+
+const KERNEL_ARGS: &str = "console=ttyS0,115200 ignore_loglevel printk.devkmsg=on panic=-1";
+
+/// QEMU cuts Malta's command line at 255 bytes, of which it takes up to 46 for the initramfs.
+const MALTA_ARGS_LIMIT: usize = 208;
 
 /// The virtual hardware.
 pub(crate) struct Machine {
+    pub architecture: Architecture,
     pub cpus: u32,
-    pub cpu_model: String,
+    pub cpu_model: Option<String>,
     pub memory_mib: Option<u64>,
     pub kernel_args: Vec<String>,
     pub initramfs: Option<PathBuf>,
@@ -32,11 +38,12 @@ pub(crate) struct Machine {
     pub kvm: bool,
 }
 
-impl Default for Machine {
-    fn default() -> Self {
+impl Machine {
+    pub fn new(architecture: Architecture) -> Self {
         Machine {
-            cpus: 2,
-            cpu_model: "max".into(),
+            architecture,
+            cpus: if architecture.is_mips() { 1 } else { 2 },
+            cpu_model: None,
             memory_mib: None,
             kernel_args: Vec::new(),
             initramfs: None,
@@ -49,21 +56,21 @@ impl Default for Machine {
             kvm: false,
         }
     }
-}
 
-impl Machine {
     /// Starts QEMU, which writes its ports to files in `folder`.
     pub fn start(&self, image: &Path, folder: &Path) -> Result<Qemu> {
         let setpriv = Tool::SETPRIV.path()?;
         let mut command = Command::new(&setpriv);
         // QEMU dies with this thread, even if that is killed. TERM lets it restore the terminal.
-        command.args(["--pdeathsig", "TERM"]).arg(Tool::QEMU.path()?);
-        command.args(["-machine", "q35", "-nodefaults", "-no-user-config", "-no-reboot"]);
+        command.args(["--pdeathsig", "TERM"]).arg(self.architecture.qemu().path()?);
+        let board = if self.architecture.is_mips() { "malta" } else { "q35" };
+        command.args(["-machine", board, "-nodefaults", "-no-user-config", "-no-reboot"]);
         command.args(["-display", "none", "-nic", "none", "-kernel"]).arg(image);
         if let Some(initramfs) = &self.initramfs {
             command.arg("-initrd").arg(initramfs);
         }
         self.add_processors(&mut command);
+        command.arg("-append").arg(self.command_line()?);
         self.add_ports(&mut command, folder);
         self.add_disks(&mut command)?;
         self.add_nics(&mut command);
@@ -74,6 +81,7 @@ impl Machine {
         command.stdin(terminal()).stdout(terminal()).stderr(File::create(&path).at(&path)?);
         let [log, stdout, stderr, reports] = PORTS.map(|(name, _)| Tail::create(folder.join(name)));
         Ok(Qemu {
+            tool: self.architecture.qemu(),
             log: log?,
             stdout: stdout?,
             stderr: stderr?,
@@ -85,23 +93,45 @@ impl Machine {
     }
 
     fn add_processors(&self, command: &mut Command) {
-        let mut kernel_args = vec![KERNEL_ARGS];
         // With a thread per CPU, QEMU 7.2 can run a stale translation of code that another CPU
         // has patched, and even a stock kernel then dies on an int3 that is no longer there.
         // It translates a module anew after each move, and goes through all those translations for
         // each later write to their page. A small cache keeps that from stalling the guest.
         let accelerator = if self.kvm { "kvm" } else { "tcg,thread=single,tb-size=64" };
-        command.args(["-accel", accelerator, "-cpu", &self.cpu_model]);
+        let usual = match (self.architecture.is_mips(), self.cpus) {
+            (false, _) => "max",
+            (true, 1) => "24Kf",
+            // Malta's further CPUs are threads of one core, which the 24Kf does not have.
+            (true, _) => "34Kf",
+        };
+        command.args(["-accel", accelerator, "-cpu", self.cpu_model.as_deref().unwrap_or(usual)]);
         command.arg("-m").arg(self.memory_mib.unwrap_or(512).to_string());
         if self.count_instructions {
             command.args(["-smp", "1", "-icount", "shift=0,sleep=off", "-seed", "1"]);
             command.args(["-rtc", "base=2024-01-01,clock=vm"]);
-            kernel_args.push("nokaslr");
         } else {
             command.arg("-smp").arg(self.cpus.to_string());
         }
-        kernel_args.extend(self.kernel_args.iter().map(String::as_str));
-        command.arg("-append").arg(kernel_args.join(" "));
+    }
+
+    fn command_line(&self) -> Result<String> {
+        let mut words = vec![KERNEL_ARGS];
+        if !self.architecture.is_mips() {
+            // A busy host makes the timer look broken.
+            words.push("no_timer_check");
+        }
+        if self.count_instructions {
+            words.push("nokaslr");
+        }
+        words.extend(self.kernel_args.iter().map(String::as_str));
+        let line = words.join(" ");
+        if self.architecture.is_mips() && line.len() > MALTA_ARGS_LIMIT {
+            return Err(Error::BadSetting(format!(
+                "the kernel's command line has {} bytes, and Malta takes {MALTA_ARGS_LIMIT}",
+                line.len()
+            )));
+        }
+        Ok(line)
     }
 
     fn add_ports(&self, command: &mut Command, folder: &Path) {
@@ -111,9 +141,12 @@ impl Machine {
             } else {
                 format!("file,id={name},path={}", escape(folder.join(name).display()))
             });
-            command
-                .arg("-device")
-                .arg(format!("isa-serial,chardev={name},index={index},irq={irq}"));
+            let (option, port) = match self.architecture.is_mips() {
+                false => ("-device", format!("isa-serial,chardev={name},index={index},irq={irq}")),
+                true if index < MALTA_PORTS => ("-serial", format!("chardev:{name}")),
+                true => ("-device", format!("pci-serial,chardev={name}")),
+            };
+            command.arg(option).arg(port);
         }
     }
 
@@ -186,6 +219,7 @@ impl Tail {
 
 /// A running QEMU, which is stopped when this is dropped.
 pub(crate) struct Qemu {
+    tool: Tool,
     child: Child,
     pub log: Tail,
     pub stdout: Tail,
@@ -206,17 +240,15 @@ impl Qemu {
         let paused = ["KVM internal error", "KVM: entry failed"];
         let complaints = self.complaints.text();
         if paused.iter().any(|text| complaints.contains(text)) {
-            return Err(Tool::QEMU.failed(&complaints));
+            return Err(self.tool.failed(&complaints));
         }
         match status {
-            Some(status) if !status.success() => Err(failure(status, &complaints)),
+            Some(status) if !status.success() => {
+                Err(self.tool.failed(&format!("{complaints}({status})")))
+            }
             status => Ok(status.is_some()),
         }
     }
-}
-
-fn failure(status: ExitStatus, complaints: &str) -> Error {
-    Tool::QEMU.failed(&format!("{complaints}({status})"))
 }
 
 impl Drop for Qemu {

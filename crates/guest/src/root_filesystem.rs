@@ -1,19 +1,23 @@
 //! Decides what is in the guest's root, and what it does before the command.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::guest::{Content, Source};
 use crate::initramfs::Initramfs;
-use crate::{Cache, Guest, ModuleSet, apt, host_program};
+use crate::{Guest, ModuleSet, busybox, host_program};
 
 /// Writes the initramfs and returns its size. Without a script, the guest runs a shell.
 pub(crate) fn write(guest: &Guest, script: Option<&str>, archive: &Path) -> Result<u64> {
     let (modules, loads) = gather_modules(guest)?;
     let mut root = Initramfs::default();
-    root.copy(&busybox(&guest.kernel.cache)?, Path::new("/bin/busybox"))?;
+    let architecture = guest.kernel.architecture();
+    root.copy(&busybox::program(&guest.kernel.cache, architecture)?, Path::new("/bin/busybox"))?;
     root.add("/init", 0o755, include_bytes!("init.sh"));
     root.add("/usr/local/bin/disk", 0o755, include_bytes!("disk.sh"));
+    if architecture.is_mips() {
+        root.add("/usr/local/bin/elfsplit", 0o755, include_bytes!("elfsplit.sh"));
+    }
     if guest.machine.mouse {
         root.add("/usr/local/bin/mouse", 0o755, include_bytes!("mouse.sh"));
     }
@@ -28,7 +32,7 @@ pub(crate) fn write(guest: &Guest, script: Option<&str>, archive: &Path) -> Resu
         match content {
             Content::Bytes(bytes) => root.add(path, 0o755, bytes),
             Content::Copy(host) => root.copy(host, path)?,
-            Content::Program(host) => host_program::add(&mut root, host, path)?,
+            Content::Program(host) => host_program::add(&mut root, architecture, host, path)?,
         }
     }
     root.write(archive)
@@ -37,13 +41,6 @@ pub(crate) fn write(guest: &Guest, script: Option<&str>, archive: &Path) -> Resu
 /// Quotes words so that the shell takes them as text.
 pub(crate) fn quote<'w>(words: impl IntoIterator<Item = &'w str>) -> Result<String> {
     shlex::try_join(words).map_err(|cause| Error::BadSetting(cause.to_string()))
-}
-
-fn busybox(cache: &Cache) -> Result<PathBuf> {
-    let root =
-        cache.entry("busybox/amd64", |folder| apt::unpack(cache, "busybox-static", folder))?;
-    let merged = root.join("usr/bin/busybox");
-    Ok(if merged.exists() { merged } else { root.join("bin/busybox") })
 }
 
 /// Returns all that goes in the guest, and the names of those to load.

@@ -17,6 +17,7 @@ impl Tool {
     pub const APT_CACHE: Tool = Tool::new("apt-cache", "apt");
     pub const APT_GET: Tool = Tool::new("apt-get", "apt");
     pub const DPKG_DEB: Tool = Tool::new("dpkg-deb", "dpkg");
+    pub const DPKG_SOURCE: Tool = Tool::new("dpkg-source", "dpkg-dev");
     pub const LDD: Tool = Tool::new("ldd", "libc-bin");
     pub const MAKE: Tool = Tool::new("make", "make");
     pub const PATCH: Tool = Tool::new("patch", "patch");
@@ -34,7 +35,7 @@ impl Tool {
         Tool::new("xz", "xz-utils"),
     ];
 
-    const fn new(program: &'static str, package: &'static str) -> Tool {
+    pub const fn new(program: &'static str, package: &'static str) -> Tool {
         Tool { program, package }
     }
 

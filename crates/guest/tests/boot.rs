@@ -107,5 +107,5 @@ fn bad_input_is_named() {
     let refusal = |spec| Kernel::open(&cache, &spec).unwrap_err().to_string();
     assert!(refusal(KernelSpec::Root(folder.path().into())).contains("no kernel here"));
     assert!(refusal(KernelSpec::Release("../x".into())).contains("not a kernel release"));
-    assert!("mips".parse::<KernelSpec>().unwrap_err().to_string().contains("not supported"));
+    assert_eq!("mips".parse::<KernelSpec>().unwrap(), KernelSpec::mips());
 }

@@ -8,7 +8,7 @@ use guest::{Cache, Kernel};
 /// Fetch a stock kernel into the cache and print its folder
 #[derive(clap::Args)]
 pub struct Args {
-    /// 6.1 or 6.12
+    /// 6.1, 6.12 or mips
     kernel: String,
     /// Print the folder of its modules, as shipped
     #[arg(long, group = "part")]

@@ -16,8 +16,8 @@ pub struct Args {
     /// Module files, folders of them, or names of the kernel's own modules
     #[arg(required_unless_present = "kernel", value_name = "MODULE")]
     modules: Vec<PathBuf>,
-    /// 6.1, 6.12, an unpacked kernel package or a build folder [default: the modules' own]
-    #[arg(long, value_name = "6.1|6.12|ROOT")]
+    /// 6.1, 6.12, mips, an unpacked kernel package or a build folder [default: the modules' own]
+    #[arg(long, value_name = "6.1|6.12|mips|ROOT")]
     kernel: Option<String>,
     /// Take dependencies and named modules from this folder where it has them
     #[arg(long, value_name = "DIR")]
@@ -43,13 +43,13 @@ pub struct Args {
     /// Copy a program, with its libraries, to /usr/local/bin in the guest
     #[arg(long, value_name = "PROGRAM")]
     program: Vec<PathBuf>,
-    /// Number of CPUs
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=255))]
-    cpus: u32,
-    /// QEMU's CPU model
-    #[arg(long, value_name = "MODEL", default_value = "max")]
-    cpu: String,
-    /// Memory [default: 1024 and room for the guest's files]
+    /// Number of CPUs [default: 2; on MIPS, 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=255))]
+    cpus: Option<u32>,
+    /// QEMU's CPU model [default: max; on MIPS, 24Kf, or 34Kf for several]
+    #[arg(long, value_name = "MODEL")]
+    cpu: Option<String>,
+    /// Memory [default: 1024 and room for the guest's files; on MIPS, 256]
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u64).range(128..))]
     memory: Option<u64>,
     /// Add to the kernel's command line
@@ -79,7 +79,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let kernel = Kernel::open(&open_cache()?, &spec)?;
 
-    let mut guest = equip(Guest::new(&kernel), &args)?;
+    let mut guest = Guest::new(&kernel);
+    // A MIPS guest comes with a stand-in.
+    if !kernel.architecture().is_mips() {
+        let myself = std::env::current_exe().context("cannot find this program's own file")?;
+        guest = guest.program_as(myself, "elfsplit");
+    }
+    guest = equip(guest, &args);
     guest = loaded.files.iter().fold(guest, Guest::load_file);
     guest = loaded.names.into_iter().fold(guest, Guest::load);
     guest = provided.files.iter().fold(guest, Guest::provide_file);
@@ -147,17 +153,15 @@ fn kernel_for<'a>(files: impl Iterator<Item = &'a PathBuf>) -> anyhow::Result<Ke
     Ok(first.map_or(KernelSpec::Stock(Series::V6_12), |(_, release)| KernelSpec::Release(release)))
 }
 
-fn equip<'a>(mut guest: Guest<'a>, args: &'a Args) -> anyhow::Result<Guest<'a>> {
-    let myself = std::env::current_exe().context("cannot find this program's own file")?;
+fn equip<'a>(mut guest: Guest<'a>, args: &'a Args) -> Guest<'a> {
     guest = guest
-        .program_as(myself, "elfsplit")
-        .cpus(args.cpus)
-        .cpu_model(&args.cpu)
         .timeout(Duration::from_secs(args.timeout))
         .on_output(|stream, bytes| relay(stream, bytes, args.show_log));
     if args.mouse {
         guest = guest.mouse();
     }
+    guest = args.cpus.into_iter().fold(guest, Guest::cpus);
+    guest = args.cpu.as_deref().into_iter().fold(guest, Guest::cpu_model);
     guest = args.memory.into_iter().fold(guest, Guest::memory_mib);
     guest = args.overlay.iter().fold(guest, Guest::overlay);
     guest = args.disk.iter().fold(guest, Guest::nvme_disk);
@@ -174,7 +178,7 @@ fn equip<'a>(mut guest: Guest<'a>, args: &'a Args) -> anyhow::Result<Guest<'a>> 
             (None, name) => guest.copy(file, name.unwrap_or_default()),
         };
     }
-    Ok(guest)
+    guest
 }
 
 fn relay(stream: Stream, bytes: &[u8], show_log: bool) {

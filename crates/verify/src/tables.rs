@@ -122,6 +122,8 @@ impl Entry {
 /// The entries of all tables of a file.
 pub struct Tables {
     entries: Vec<Vec<Entry>>,
+    /// For a table and a group's signature, the number of entries in each section.
+    sections: HashMap<(usize, Option<String>), Vec<usize>>,
     /// Entries that are cut off or name no instruction.
     pub malformed: Vec<(Table, Place)>,
 }
@@ -130,21 +132,31 @@ impl Tables {
     /// Reads the tables. Those of a rewritten file have the entry sizes of its `original`.
     pub fn read(elf: &Elf, original: Option<&Tables>) -> Tables {
         let entries = Table::all().map(|_| Vec::new()).collect();
-        let mut tables = Tables { entries, malformed: Vec::new() };
+        let mut tables = Tables { entries, malformed: Vec::new(), sections: HashMap::new() };
+        // An object may have several sections of one table. What each has gained comes after all that they had.
+        let mut gained: Vec<Vec<Entry>> = Table::all().map(|_| Vec::new()).collect();
+        let mut had = original.map(|tables| tables.sections.clone()).unwrap_or_default();
+        had.values_mut().for_each(|counts| counts.reverse());
         for (index, section) in elf.sections.iter().enumerate() {
             let Some(table) = Table::named(section.name).filter(|_| section.has_contents()) else {
                 continue;
             };
             let known = original.and_then(|tables| tables.of(table).first());
             let size = known.map_or_else(|| entry_size(elf, table, section), |entry| entry.size);
+            let key = (table as usize, section.group.map(|group| group.signature.to_owned()));
+            let count = section.data.len().div_ceil(size);
+            let old = original.map_or(count, |_| had.get_mut(&key).and_then(Vec::pop).unwrap_or(0));
+            tables.sections.entry(key).or_default().push(count);
             for (number, bytes) in section.data.chunks(size).enumerate() {
                 let place = Place::new(index, (number * size) as i64);
                 match read_entry(elf, table, place, size, bytes) {
+                    Some(entry) if number >= old => gained[table as usize].push(entry),
                     Some(entry) => tables.entries[table as usize].push(entry),
                     None => tables.malformed.push((table, place)),
                 }
             }
         }
+        tables.entries.iter_mut().zip(gained).for_each(|(entries, gained)| entries.extend(gained));
         tables
     }
 

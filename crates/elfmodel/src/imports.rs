@@ -5,7 +5,7 @@ use object::elf::{STB_GLOBAL, STT_NOTYPE};
 use crate::elf::{Object, Place, Symbol, SymbolId};
 use crate::{Error, Result};
 
-/// `struct modversion_info` on a 64-bit kernel: the CRC in 8 bytes, then the name.
+/// `struct modversion_info`: the CRC in a `long`, then the name.
 const VERSION_SIZE: usize = 64;
 
 /// Adds the undefined symbol `name`, whose exporter gives it the CRC `crc`.
@@ -14,12 +14,13 @@ pub fn add(object: &mut Object, name: &str, crc: u32) -> Result<SymbolId> {
         return Err(Error::Unsupported("extended symbol versions (__version_ext_crcs)".into()));
     }
     if let Some(section) = object.find_section("__versions") {
+        let crc = object.layout().long_bytes(crc.into());
         let versions = object[section].data.to_mut();
         let start = versions.len();
         if !start.is_multiple_of(VERSION_SIZE) {
             return Err(Error::Unsupported("__versions whose entries are not 64 bytes".into()));
         }
-        versions.extend(u64::from(crc).to_le_bytes());
+        versions.extend(crc);
         versions.extend(name.bytes());
         versions.resize(start + VERSION_SIZE, 0);
     }

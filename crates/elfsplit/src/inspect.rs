@@ -7,21 +7,25 @@ use std::collections::HashMap;
 use elfmodel::code::Kind;
 use elfmodel::code::extents::PADDING_PREFIX;
 use elfmodel::container::strip_signature;
-use elfmodel::elf::constants::STT_FUNC;
-use elfmodel::elf::{Object, Place, SectionId, Symbol};
+use elfmodel::elf::constants::{R_MIPS_HI16, STT_FUNC};
+use elfmodel::elf::{Object, Place, Relocation, SectionId, Symbol};
 use elfmodel::tables::formats::JUMP_LABELS;
 use elfmodel::tables::raw::{self, RawTable};
 use elfmodel::{Error, Result, modinfo};
+use mipsrewrite::passes::got;
+use rewrite::probes;
 use serde::Serialize;
-use x86rewrite::passes::probes;
 use x86rewrite::passes::split::{Descriptor, HARDENED_SECTION, STUB_SECTION, SUFFIX};
 
 pub use pic::{GotEntry, PicForm, Variable};
 
+use crate::GotForm;
 use crate::instrument::table::MAGIC;
 use crate::report::{hardening_names, label_text};
 
 const RUNTIME_PREFIX: &str = "__elfsplit_";
+/// Of the ways to `elfsplit.ko` on MIPS32.
+const STUB_PREFIX: &str = "__elfsplit_to_";
 const PROBE_ROUTINE: &str = "__elfsplit_probe";
 
 /// What an object holds.
@@ -42,6 +46,9 @@ pub struct Inspection {
     pub instrumented: Option<InstrumentedForm>,
     /// How it is position-independent, if it is.
     pub pic: Option<PicForm>,
+    /// Its GOT form, if it is for MIPS32 and has that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub got: Option<GotForm>,
     /// Its functions and cold parts, by address.
     pub functions: Vec<Function>,
     /// Its kernel tables.
@@ -125,6 +132,8 @@ pub fn inspect(bytes: &[u8]) -> Result<Inspection> {
     let unsigned = strip_signature(bytes);
     let mut object = Object::read(unsigned.unwrap_or(bytes))?;
     let raw_tables = raw::take_all(&mut object)?;
+    // MIPS32 orders them by their pairs.
+    object.sections.iter_mut().for_each(|it| it.relocations.sort_by_key(|field| field.offset));
     let mut info: HashMap<_, _> = modinfo::entries(&object).into_iter().collect();
     let form = match Descriptor::read_unfinished(&object) {
         Some(hardenings) => Some((0, hardenings, "none yet".to_owned())),
@@ -165,24 +174,37 @@ pub fn inspect(bytes: &[u8]) -> Result<Inspection> {
         split,
         instrumented: instrumented(&object)?,
         pic: pic::describe(&object)?,
+        got: got::version(&object)?
+            .map(|version| GotForm { version, entries: got_entries(&object) }),
         functions: functions(&object, &gates(&object, &raw_tables)),
         tables,
     })
 }
 
+fn got_entries(object: &Object) -> usize {
+    let tables = object.symbols.iter().filter(|symbol| symbol.name == got::SYMBOL);
+    tables.map(|table| table.size as usize / 4).sum()
+}
+
 fn instrumented(object: &Object) -> Result<Option<InstrumentedForm>> {
     let Some(table) = object.find_section(probes::SECTION) else { return Ok(None) };
-    let version = (object[table].data.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk))
+    let version = (object[table].data.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk::<4>))
         .ok_or_else(|| Error::Damaged(format!("{} holds no table of probes", probes::SECTION)))?;
     let relocations = object.sections.iter().flat_map(|section| &section.relocations);
-    let probes = relocations.filter(|call| object[call.symbol].name == PROBE_ROUTINE).count();
-    Ok(Some(InstrumentedForm { version: u32::from_le_bytes(*version), probes }))
+    let is_probe = |it: &&Relocation| match object.layout().is_mips() {
+        true => it.kind == R_MIPS_HI16 && object[it.symbol].place == Place::Section(table),
+        false => object[it.symbol].name == PROBE_ROUTINE,
+    };
+    let probes = relocations.filter(is_probe).count();
+    Ok(Some(InstrumentedForm { version: object.layout().read_u32(version), probes }))
 }
 
 /// The places of the jump labels on the companion's key, in order.
 fn gates(object: &Object, tables: &[RawTable]) -> Vec<(SectionId, u64)> {
-    let entries =
-        tables.iter().filter(|table| *table.format == JUMP_LABELS).flat_map(|table| &table.entries);
+    let entries = tables
+        .iter()
+        .filter(|table| table.format.name == JUMP_LABELS.name)
+        .flat_map(|table| &table.entries);
     let gates = entries.filter(|entry| {
         entry.links[1].is_some_and(|(key, _)| object[key].name.starts_with(RUNTIME_PREFIX))
     });
@@ -197,7 +219,9 @@ fn functions(object: &Object, gates: &[(SectionId, u64)]) -> Vec<Function> {
         .filter_map(|symbol| {
             if let Place::Section(section) = symbol.place { Some((section, symbol)) } else { None }
         })
-        .filter(|&(section, _)| object[section].name != STUB_SECTION)
+        .filter(|&(section, symbol)| {
+            object[section].name != STUB_SECTION && !symbol.name.starts_with(STUB_PREFIX)
+        })
         .collect();
     symbols.sort_by_key(|&(section, symbol)| (section, symbol.value));
     let is_unfinished = Descriptor::read_unfinished(object).is_some();
@@ -247,8 +271,10 @@ fn has_alternate_address(object: &Object, section: SectionId, function: &Symbol)
     let before =
         relocations[..relocations.partition_point(|r| u64::from(r.offset) < function.value)].last();
     before.is_some_and(|word| {
-        let between = object[section].data.get(word.offset as usize + 8..function.value as usize);
-        word.kind == elfmodel::elf::constants::R_X86_64_64
+        let between = object[section]
+            .data
+            .get(word.offset as usize + object.layout().pointer_size()..function.value as usize);
+        word.kind == object.layout().pointer_kind()
             && between.is_some_and(|padding| padding.iter().all(|&byte| byte == 0x90))
     })
 }

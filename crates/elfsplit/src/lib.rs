@@ -30,6 +30,7 @@
 pub mod graph;
 mod inspect;
 mod instrument;
+mod machine;
 mod objects;
 mod options;
 mod pic;
@@ -41,7 +42,7 @@ pub mod steps;
 
 use elfmodel::container::strip_signature;
 use elfmodel::elf::Object;
-use x86rewrite::passes::split::{self as pass, Request};
+use rewrite::split::{self as pass, Request};
 
 pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
 pub use elfmodel::{Error, Result};
@@ -54,9 +55,9 @@ pub use objects::{prologues, split_object, twin_versions};
 pub use options::SplitOptions;
 pub use pic::{PicOptions, pic};
 pub use profile;
-pub use report::{Instrumented, LeftAlone, Moved, Report};
+pub use report::{GotForm, Instrumented, LeftAlone, Moved, Report};
+pub use rewrite::split::{Hardenings, Stage};
 pub use x86rewrite::passes::pic::Rerandomization;
-pub use x86rewrite::passes::split::{Hardenings, Stage};
 
 /// A rewritten object, uncompressed and unsigned.
 #[derive(Debug)]
@@ -69,7 +70,7 @@ pub struct Rewritten {
 
 /// Gives every function of an uncompressed module or object a hardened copy.
 pub fn split(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
-    split_with(pass::split, bytes, options)
+    split_object(bytes, options, Stage::default())
 }
 
 /// Splits a whole kernel: the `vmlinux.o` of a tree that has `kernel/split.patch`.
@@ -110,7 +111,7 @@ pub fn relift(bytes: &[u8]) -> Result<Rewritten> {
     let unsigned = strip_signature(bytes);
     let object = Object::read(unsigned.unwrap_or(bytes))?;
     pass::refuse_split(&object)?;
-    let object = x86rewrite::relift(object)?;
+    let object = machine::relift(object)?;
     Ok(Rewritten { bytes: object.write()?, report: Report::new(&object, unsigned.is_some()) })
 }
 

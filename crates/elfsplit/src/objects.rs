@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 
 use elfmodel::container::strip_signature;
+use rewrite::split::{SUFFIX, Stage};
 use x86rewrite::passes::prologues as pass;
-use x86rewrite::passes::split::{SUFFIX, Stage, split_at};
 
 use crate::report::{hardening_names, label_text};
-use crate::{Report, Result, Rewritten, SplitOptions, labels, split_with};
+use crate::{Report, Result, Rewritten, SplitOptions, labels, machine, split_with};
 
 /// [`split`](crate::split) for an object at some stage of its build.
 pub fn split_object(bytes: &[u8], options: &SplitOptions, stage: Stage) -> Result<Rewritten> {
-    let mut split = split_with(|bytes, request| split_at(stage, bytes, request), bytes, options)?;
+    let mut split =
+        split_with(|bytes, request| machine::split(stage, bytes, request), bytes, options)?;
     if stage == Stage::BeforeObjtool {
         split.report.label = None;
     }

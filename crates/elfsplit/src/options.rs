@@ -2,8 +2,8 @@
 
 use elfmodel::elf::Object;
 use elfmodel::elf::constants::STT_FUNC;
+use rewrite::split::{Hardenings, Reason};
 use wildmatch::WildMatch;
-use x86rewrite::passes::split::{Hardenings, Reason};
 
 /// The choices for [`split`](crate::split). The default hardens everything, with a random label.
 #[derive(Clone, Debug, Default)]

@@ -2,6 +2,7 @@
 
 use elfmodel::Result;
 use elfmodel::container::strip_signature;
+use elfmodel::elf::Layout;
 use x86rewrite::passes::pic::{self as pass, Request, Rerandomization};
 
 use crate::{Report, Rewritten, SplitOptions};
@@ -17,8 +18,22 @@ pub struct PicOptions {
 }
 
 /// Converts an uncompressed module, which may be split, to position-independent form.
+///
+/// On MIPS32 that is GOT form, which takes no options.
 pub fn pic(bytes: &[u8], options: &PicOptions) -> Result<Rewritten> {
     let unsigned = strip_signature(bytes);
+    let layout = Layout::of(unsigned.unwrap_or(bytes))?;
+    if options.rerandomize.is_some() {
+        layout.require_x86("pic --rerandomize")?;
+    }
+    if !options.skip.is_empty() {
+        layout.require_x86("pic --skip")?;
+    }
+    if layout.is_mips() {
+        let (object, outcome) = mipsrewrite::passes::got::convert(unsigned.unwrap_or(bytes))?;
+        let report = Report::new(&object, unsigned.is_some()).with_got(outcome);
+        return Ok(Rewritten { bytes: object.write()?, report });
+    }
     let choice = SplitOptions { skip: options.skip.clone(), ..Default::default() };
     let request =
         Request { rerandomize: options.rerandomize, exclude: &|names| choice.exclusion(names) };

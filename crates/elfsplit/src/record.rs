@@ -1,6 +1,7 @@
 //! Turns what `/dev/elfsplit-record` gives into profiles.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 
 use elfmodel::{Error, Result};
 use profile::{Call, Profile};
@@ -43,19 +44,32 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N]> {
     bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().ok_or_else(damaged)
 }
 
-fn word(bytes: &[u8], offset: usize) -> Result<u32> {
-    field(bytes, offset).map(u32::from_le_bytes)
+/// A table has the byte order of its machine, which its version shows.
+fn is_big_endian(table: &[u8]) -> bool {
+    field(table, MAGIC.len()).is_ok_and(|version| u32::from_be_bytes(version) == VERSION)
 }
 
-fn long(bytes: &[u8], offset: usize) -> Result<u64> {
-    field(bytes, offset).map(u64::from_le_bytes)
+fn word(table: &[u8], offset: usize) -> Result<u32> {
+    field(table, offset).map(if is_big_endian(table) {
+        u32::from_be_bytes
+    } else {
+        u32::from_le_bytes
+    })
 }
 
-/// The bytes of a table's part with this index, whose items have this size.
-fn part(table: &[u8], index: usize, item_size: usize) -> Result<&[u8]> {
+fn long(table: &[u8], offset: usize) -> Result<u64> {
+    field(table, offset).map(if is_big_endian(table) {
+        u64::from_be_bytes
+    } else {
+        u64::from_le_bytes
+    })
+}
+
+/// Where a table has the part with this index, whose items have this size.
+fn part(table: &[u8], index: usize, item_size: usize) -> Result<Range<usize>> {
     let [offset, count] = [0, 4].map(|at| word(table, PARTS_OFFSET + index * 8 + at));
     let (start, size) = (offset? as usize, count? as usize * item_size);
-    table.get(start..start + size).ok_or_else(damaged)
+    Some(start..start + size).filter(|part| part.end <= table.len()).ok_or_else(damaged)
 }
 
 /// One recording for each module, in the order of their names.
@@ -69,7 +83,7 @@ pub fn read(mut bytes: &[u8]) -> Result<Vec<Recording>> {
         }
         let (table, rest) =
             bytes.split_at_checked(word(bytes, 12)? as usize).ok_or_else(damaged)?;
-        loads.entry(part(table, 2, 1)?).or_default().push(table);
+        loads.entry(&table[part(table, 2, 1)?]).or_default().push(table);
         bytes = rest;
     }
     let recordings = loads.into_iter().map(|(graph, tables)| recording(graph, &tables));
@@ -112,18 +126,18 @@ fn recording(graph: &[u8], tables: &[&[u8]]) -> Result<Recording> {
 fn counters(table: &[u8]) -> Result<Vec<Counter>> {
     let [probes, indirect] = [0, 1].map(|index| part(table, index, PROBE_SIZE));
     let mut counters = Vec::new();
-    for counter in probes?.chunks(PROBE_SIZE).chain(indirect?.chunks(PROBE_SIZE)) {
+    for counter in probes?.step_by(PROBE_SIZE).chain(indirect?.step_by(PROBE_SIZE)) {
         let (count, bytes, shared_bytes) =
-            (long(counter, 0)?, long(counter, 8)?, long(counter, 16)?);
+            (long(table, counter)?, long(table, counter + 8)?, long(table, counter + 16)?);
         // An indirect call's counter names its probe, and a probe itself.
-        let probe = table.get(word(counter, 24)? as usize..).ok_or_else(damaged)?;
+        let probe = word(table, counter + 24)? as usize;
         let record = Record {
-            caller: word(probe, 32)?,
-            callee: word(counter, 28)?,
-            shape: word(counter, 36)?,
-            flags: Flags::from_bits_truncate(word(probe, 40)?),
+            caller: word(table, probe + 32)?,
+            callee: word(table, counter + 28)?,
+            shape: word(table, counter + 36)?,
+            flags: Flags::from_bits_truncate(word(table, probe + 40)?),
         };
-        let was_atomic = word(counter, 44)? != 0;
+        let was_atomic = word(table, counter + 44)? != 0;
         counters.extend((count > 0).then_some(Counter {
             record,
             count,

@@ -1,8 +1,9 @@
 //! The account of one rewrite, as `--report` writes it.
 
 use elfmodel::elf::Object;
+use mipsrewrite::passes::got;
+use rewrite::split::{Hardenings, Outcome, Reason};
 use serde::Serialize;
-use x86rewrite::passes::split::{Hardenings, Outcome, Reason};
 use x86rewrite::passes::{pic, split};
 
 /// What was done to one object. After [`relift`](crate::relift) the counts are zero.
@@ -44,6 +45,9 @@ pub struct Report {
     /// What [`pic`](crate::pic) did. It leaves alone the functions that stay in the fixed part.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pic: Option<Moved>,
+    /// What [`pic`](crate::pic()) did on MIPS32, where it converts every function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub got: Option<GotForm>,
     /// What one of the [`steps`](crate::steps) did. It leaves alone what it would break.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<crate::steps::Changes>,
@@ -75,6 +79,16 @@ pub struct Moved {
     pub variables: usize,
     /// Every moved function that should encrypt its return address and cannot.
     pub unencrypted: Vec<LeftAlone>,
+}
+
+/// A MIPS32 object in GOT form.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct GotForm {
+    /// The version of that form.
+    pub version: u32,
+    /// The addresses in its tables.
+    pub entries: usize,
 }
 
 /// What a module got for counting.
@@ -156,6 +170,16 @@ impl Report {
                 variables,
                 unencrypted,
             }),
+            ..self
+        }
+    }
+
+    pub(crate) fn with_got(self, outcome: got::Outcome) -> Self {
+        Self {
+            functions: outcome.functions,
+            code_bytes_before: outcome.code_before,
+            code_bytes_after: outcome.code_after,
+            got: Some(GotForm { version: got::VERSION, entries: outcome.entries }),
             ..self
         }
     }

@@ -3,23 +3,13 @@
 //! Instructions keep their bytes. Only a short branch whose target has moved out of reach is
 //! encoded anew, in its long form.
 
-use elfmodel::Error;
 use elfmodel::code::{Insn, Operand, PieceId, Positions, Program, Role, Target, Traits};
 use elfmodel::elf::constants::{R_X86_64_PC32, R_X86_64_PLT32};
 use elfmodel::elf::{Object, Relocation, SectionId, SymbolId};
 
+use rewrite::Stuck;
+
 use crate::asm::{INT3, NOP5};
-
-/// Each round can push more branches out of reach. Real code settles in a few; after this many,
-/// every branch that can grow does.
-const PATIENT_ROUNDS: usize = 16;
-
-/// A branch that is out of reach and has no longer form.
-pub(crate) struct Stuck {
-    /// The function that holds it.
-    pub function: PieceId,
-    pub error: Error,
-}
 
 /// Writes a program's code, symbols and tables into its object.
 pub(crate) fn lay_out(mut program: Program) -> Result<Object, Box<Stuck>> {
@@ -27,53 +17,12 @@ pub(crate) fn lay_out(mut program: Program) -> Result<Object, Box<Stuck>> {
     let sections: Vec<_> =
         program.object.section_ids().filter(|&id| program.object[id].is_code()).collect();
     for &section in &sections {
-        settle(&mut program, &mut positions, section)?;
+        rewrite::settle(&mut program, &mut positions, section, reaches, grow)?;
     }
     for &section in &sections {
         encode(&mut program, &positions, section);
     }
     Ok(program.finish(&positions))
-}
-
-/// A short branch, by its piece and index.
-type Short = (PieceId, usize);
-
-fn settle(
-    program: &mut Program,
-    positions: &mut Positions,
-    section: SectionId,
-) -> Result<(), Box<Stuck>> {
-    let mut shorts: Vec<Short> = Vec::new();
-    for &piece in &positions.sections[section.0 as usize] {
-        let body = program[piece].body.iter().enumerate();
-        shorts.extend(
-            body.filter(|(_, insn)| insn.is(Traits::SHORT)).map(|(index, _)| (piece, index)),
-        );
-    }
-    for round in 0.. {
-        positions.place(program, section);
-        let before = shorts.len();
-        let mut stuck = None;
-        shorts.retain(|&(piece, index)| {
-            let reaches = reaches(program, positions, section, &program[piece].body[index]);
-            let has_grown = (!reaches || round >= PATIENT_ROUNDS) && grow(program, (piece, index));
-            if !reaches && !has_grown {
-                stuck = Some((piece, index));
-            }
-            !has_grown
-        });
-        if let Some((piece, index)) = stuck {
-            let error = program.error_at(
-                program[piece].body[index].label,
-                "a short branch of fixed length cannot reach its target",
-            );
-            return Err(Box::new(Stuck { function: program.owner(piece), error }));
-        }
-        if shorts.len() == before {
-            break;
-        }
-    }
-    Ok(())
 }
 
 fn is_jump(operand: &Operand) -> bool {
@@ -111,7 +60,7 @@ fn distance(
 }
 
 /// Gives a branch its long form, if it has one and may change its length.
-fn grow(program: &mut Program, (piece, index): Short) -> bool {
+fn grow(program: &mut Program, piece: PieceId, index: usize) -> bool {
     let mut insn = program[piece].body[index];
     if insn.is(Traits::FIXED) {
         return false;

@@ -7,13 +7,13 @@ mod flags;
 mod layout;
 mod lift;
 pub mod passes;
-pub mod runtime;
 mod stack;
 
 use elfmodel::Result;
 use elfmodel::elf::Object;
 
 pub use lift::lift;
+pub use rewrite::runtime;
 
 /// Lifts an object and writes it again, with no pass between.
 pub fn relift(object: Object) -> Result<Object> {

@@ -66,6 +66,8 @@ bitflags::bitflags! {
         const NAMES_R10 = 1 << 9;
         /// The same for `%r11`.
         const NAMES_R11 = 1 << 10;
+        /// Holds a function's address only for branches that are known to lead there.
+        const ONLY_CALLS = 1 << 11;
     }
 }
 
@@ -95,6 +97,11 @@ impl Insn {
     /// Whether it has any of `traits`.
     pub fn is(&self, traits: Traits) -> bool {
         self.traits.intersects(traits)
+    }
+
+    /// Whether it holds an address, or the kernel may branch from it.
+    pub fn has_operands(&self) -> bool {
+        self.operand_count != 0
     }
 
     /// Whether control never reaches the next instruction from this one.

@@ -3,6 +3,7 @@
 mod copy;
 pub mod extents;
 mod insn;
+mod lifting;
 mod origins;
 mod ownership;
 mod patch;
@@ -46,8 +47,7 @@ pub struct Program<'a> {
 impl<'a> Program<'a> {
     /// A program without code yet.
     pub fn new(object: Object<'a>) -> Self {
-        let code_size: usize =
-            object.sections.iter().filter(|s| s.is_code()).map(|s| s.data.len()).sum();
+        let code_size = object.code_size();
         Self {
             object,
             pieces: Vec::new(),

@@ -1,6 +1,8 @@
 //! A relocatable ELF object. Indices are assigned only on writing.
 
+mod addends;
 mod groups;
+mod layout;
 mod read;
 mod write;
 
@@ -9,6 +11,7 @@ use std::ops::{Index, IndexMut};
 
 use groups::Group;
 pub use groups::GroupId;
+pub use layout::Layout;
 pub use object::elf as constants;
 use object::elf::*;
 
@@ -29,6 +32,7 @@ impl SymbolId {
 #[derive(Debug)]
 pub struct Object<'a> {
     header: object::write::elf::FileHeader,
+    layout: Layout,
     /// Every section but the symbol, string and relocation tables, which are made on writing.
     pub sections: Vec<Section<'a>>,
     /// Every symbol, the null symbol first.
@@ -141,6 +145,21 @@ impl Section<'_> {
 }
 
 impl<'a> Object<'a> {
+    /// Its machine and byte order.
+    #[inline]
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The bytes of all its code.
+    pub fn code_size(&self) -> usize {
+        self.sections
+            .iter()
+            .filter(|section| section.is_code())
+            .map(|section| section.data.len())
+            .sum()
+    }
+
     /// Whether this is a finished module, as opposed to an object that is still to be linked.
     pub fn is_module(&self) -> bool {
         self.find_section(".gnu.linkonce.this_module").is_some()

@@ -1,15 +1,16 @@
 //! Bytes to [`Object`]. Every index and offset is checked here, so later stages can trust them.
 
 use object::elf::*;
-use object::read::elf::{FileHeader as _, SectionHeader as _, SectionTable, Sym as _};
-use object::{LittleEndian as Le, SectionIndex};
+use object::read::elf::{FileHeader, SectionHeader as _, SectionTable, Sym as _};
+use object::write::elf::Rel;
+use object::{BigEndian, LittleEndian, SectionIndex};
 
-use super::{Group, GroupId, Object, Place, Relocation, Section, SectionId, Symbol, SymbolId};
+use super::{
+    Group, GroupId, Layout, Object, Place, Relocation, Section, SectionId, Symbol, SymbolId,
+    addends,
+};
 use crate::container::MAX_OBJECT_SIZE;
 use crate::{Error, Result};
-
-type Header = FileHeader64<Le>;
-type Sections<'a> = SectionTable<'a, Header>;
 
 /// Far above the page alignment that modules use, and small enough that padding stays bounded.
 const MAX_ALIGN: u64 = 1 << 16;
@@ -17,12 +18,23 @@ const MAX_ALIGN: u64 = 1 << 16;
 const MAX_NAME: usize = 4096;
 
 impl<'a> Object<'a> {
-    /// Reads an uncompressed x86-64 relocatable object.
+    /// Reads an uncompressed relocatable object, for x86-64 or MIPS32.
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
-        let header = read_header(bytes)?;
-        let table = header.sections(Le, bytes)?;
+        match Layout::of(bytes)? {
+            layout @ Layout::X86_64 => Self::read_as::<FileHeader64<LittleEndian>>(bytes, layout),
+            layout @ Layout::MipsLittle => {
+                Self::read_as::<FileHeader32<LittleEndian>>(bytes, layout)
+            }
+            layout @ Layout::MipsBig => Self::read_as::<FileHeader32<BigEndian>>(bytes, layout),
+        }
+    }
+
+    fn read_as<H: FileHeader>(bytes: &'a [u8], layout: Layout) -> Result<Self> {
+        let (header, endian) = (read_header::<H>(bytes)?, H::Endian::default());
+        let table = header.sections(endian, bytes)?;
         let mut object = Object {
-            header: object::write::elf::FileHeader::from_raw(Le, header),
+            header: object::write::elf::FileHeader::from_raw(endian, header),
+            layout,
             sections: Vec::with_capacity(table.len()),
             symbols: Vec::new(),
             dropped: Vec::new(),
@@ -32,6 +44,9 @@ impl<'a> Object<'a> {
         let ids = object.read_sections(bytes, &table)?;
         object.read_symbols(bytes, &table, &ids)?;
         object.read_relocations(bytes, &table, &ids)?;
+        if layout.is_mips() {
+            object.sections.iter_mut().try_for_each(|section| addends::take(layout, section))?;
+        }
         object.read_groups(bytes, &table, &ids)?;
         object.was_module = object.is_module();
         // Lifting names branches by these, and counts on the symbols not growing meanwhile.
@@ -44,32 +59,33 @@ impl<'a> Object<'a> {
     }
 
     /// Returns the id of each section of the file that is kept.
-    fn read_sections(
+    fn read_sections<H: FileHeader>(
         &mut self,
         bytes: &'a [u8],
-        table: &Sections<'a>,
+        table: &SectionTable<'a, H>,
     ) -> Result<Vec<Option<SectionId>>> {
+        let endian = H::Endian::default();
         let mut ids = vec![None; table.len()];
         let mut total_size = 0;
         for (index, header) in table.enumerate() {
-            let name = text(table.section_name(Le, header)?)?;
-            let data = header.data(Le, bytes).map_err(|_| {
+            let name = text(table.section_name(endian, header)?)?;
+            let data = header.data(endian, bytes).map_err(|_| {
                 Error::Truncated(format!("section {name} lies past the end of the file"))
             })?;
             total_size += data.len();
             if total_size > bytes.len() {
                 return Err(Error::Damaged(format!("section {name} overlaps another")));
             }
-            let kind = header.sh_type(Le);
+            let kind = header.sh_type(endian);
             match kind {
                 _ if name.starts_with(".gnu.lto_") || name == ".llvm.lto" => {
                     return Err(Error::Bitcode);
                 }
-                SHT_NULL | SHT_SYMTAB | SHT_STRTAB | SHT_RELA | SHT_SYMTAB_SHNDX | SHT_GROUP => {
-                    continue;
-                }
-                SHT_REL | SHT_CREL => {
-                    return Err(Error::Unsupported(format!("{name} is not in RELA form")));
+                SHT_NULL | SHT_SYMTAB | SHT_STRTAB | SHT_SYMTAB_SHNDX | SHT_GROUP => continue,
+                _ if kind == if self.layout.is_mips() { SHT_REL } else { SHT_RELA } => continue,
+                SHT_REL | SHT_RELA | SHT_CREL => {
+                    let form = if self.layout.is_mips() { "REL" } else { "RELA" };
+                    return Err(Error::Unsupported(format!("{name} is not in {form} form")));
                 }
                 _ if describes_addresses(name) => {
                     self.dropped.push(name);
@@ -77,7 +93,7 @@ impl<'a> Object<'a> {
                 }
                 _ => {}
             }
-            let align = header.sh_addralign(Le).max(1);
+            let align = header.sh_addralign(endian).into().max(1);
             if !align.is_power_of_two() || align > MAX_ALIGN {
                 return Err(Error::Damaged(format!("section {name} has the alignment {align}")));
             }
@@ -85,12 +101,12 @@ impl<'a> Object<'a> {
             self.sections.push(Section {
                 name: name.into(),
                 kind,
-                flags: header.sh_flags(Le),
+                flags: header.sh_flags(endian),
                 align,
                 data: data.into(),
                 relocations: Vec::new(),
-                nobits_size: if kind == SHT_NOBITS { header.sh_size(Le) } else { 0 },
-                entry_size: header.sh_entsize(Le),
+                nobits_size: if kind == SHT_NOBITS { header.sh_size(endian).into() } else { 0 },
+                entry_size: header.sh_entsize(endian).into(),
                 link: None,
                 symbol: None,
                 group: None,
@@ -98,34 +114,35 @@ impl<'a> Object<'a> {
         }
         for (header, id) in table.iter().zip(&ids) {
             if let Some(id) = *id {
-                self[id].link = ids.get(header.sh_link(Le) as usize).copied().flatten();
+                self[id].link = ids.get(header.sh_link(endian) as usize).copied().flatten();
             }
         }
         Ok(ids)
     }
 
-    fn read_symbols(
+    fn read_symbols<H: FileHeader>(
         &mut self,
         bytes: &'a [u8],
-        table: &Sections<'a>,
+        table: &SectionTable<'a, H>,
         ids: &[Option<SectionId>],
     ) -> Result<()> {
-        let symbols = table.symbols(Le, bytes, SHT_SYMTAB)?;
+        let endian = H::Endian::default();
+        let symbols = table.symbols(endian, bytes, SHT_SYMTAB)?;
         if symbols.is_empty() {
             return Err(Error::Damaged("no symbol table".into()));
         }
         self.symbols.reserve(symbols.len() * 2);
         for (index, symbol) in symbols.enumerate() {
-            let name = text(symbols.symbol_name(Le, symbol)?)?;
-            let place = match symbols.symbol_section(Le, symbol, index)? {
+            let name = text(symbols.symbol_name(endian, symbol)?)?;
+            let place = match symbols.symbol_section(endian, symbol, index)? {
                 Some(SectionIndex(section)) => ids
                     .get(section)
                     .ok_or_else(|| Error::Damaged(format!("symbol {name} is in no section")))?
                     .map_or(Place::Dropped, Place::Section),
-                None if symbol.is_undefined(Le) => Place::Undefined,
-                None => Place::Reserved(symbol.st_shndx(Le)),
+                None if symbol.is_undefined(endian) => Place::Undefined,
+                None => Place::Reserved(symbol.st_shndx(endian)),
             };
-            let (value, size) = (symbol.st_value(Le), symbol.st_size(Le));
+            let (value, size) = (symbol.st_value(endian).into(), symbol.st_size(endian).into());
             let id = self.add_symbol(Symbol {
                 value,
                 size,
@@ -155,26 +172,27 @@ impl<'a> Object<'a> {
     }
 
     /// A group of nothing but dropped sections, as for the macros of DWARF, is dropped too.
-    fn read_groups(
+    fn read_groups<H: FileHeader>(
         &mut self,
         bytes: &'a [u8],
-        table: &Sections<'a>,
+        table: &SectionTable<'a, H>,
         ids: &[Option<SectionId>],
     ) -> Result<()> {
-        for header in table.iter().filter(|header| header.sh_type(Le) == SHT_GROUP) {
-            let name = text(table.section_name(Le, header)?)?;
+        let endian = H::Endian::default();
+        for header in table.iter().filter(|header| header.sh_type(endian) == SHT_GROUP) {
+            let name = text(table.section_name(endian, header)?)?;
             let damaged = |cause| Error::Damaged(format!("section group {name} {cause}"));
-            let ([flags, members @ ..], []) = header.data(Le, bytes)?.as_chunks::<4>() else {
+            let ([flags, members @ ..], []) = header.data(endian, bytes)?.as_chunks::<4>() else {
                 return Err(damaged("is cut short"));
             };
-            let signature = SymbolId(header.sh_info(Le));
+            let signature = SymbolId(header.sh_info(endian));
             if !(1..self.symbols.len()).contains(&(signature.0 as usize)) {
                 return Err(damaged("has no signature"));
             }
             let group = GroupId(self.groups.len() as u32);
             let mut has_members = false;
             for &member in members {
-                let member = ids.get(u32::from_le_bytes(member) as usize);
+                let member = ids.get(self.layout.read_u32(&member) as usize);
                 if let Some(id) = *member.ok_or_else(|| damaged("names no section"))? {
                     if self[id].group.replace(group).is_some() {
                         return Err(damaged("has a member of another"));
@@ -183,36 +201,39 @@ impl<'a> Object<'a> {
                 }
             }
             if has_members {
-                self.groups.push(Group { name, flags: u32::from_le_bytes(*flags), signature });
+                self.groups.push(Group { name, flags: self.layout.read_u32(flags), signature });
             }
         }
         Ok(())
     }
 
-    fn read_relocations(
+    fn read_relocations<H: FileHeader>(
         &mut self,
         bytes: &'a [u8],
-        table: &Sections<'a>,
+        table: &SectionTable<'a, H>,
         ids: &[Option<SectionId>],
     ) -> Result<()> {
+        let endian = H::Endian::default();
         for header in table.iter() {
-            let Some((entries, _)) = header.rela(Le, bytes)? else {
+            let (rela, rel) = (header.rela(endian, bytes)?, header.rel(endian, bytes)?);
+            if rela.is_none() && rel.is_none() {
                 continue;
-            };
-            if header.sh_flags(Le).0 & SHF_ALLOC.0 != 0 {
+            }
+            let (rela, rel) = (rela.map_or(&[][..], |it| it.0), rel.map_or(&[][..], |it| it.0));
+            let entries = (rela.iter().map(|entry| Rel::from_rela(endian, entry, false)))
+                .chain(rel.iter().map(|entry| Rel::from_rel(endian, entry)));
+            if header.sh_flags(endian).0 & SHF_ALLOC.0 != 0 {
                 return Err(Error::Unsupported("livepatch relocations".into()));
             }
-            let target = ids.get(header.sh_info(Le) as usize);
+            let target = ids.get(header.sh_info(endian) as usize);
             let Some(id) =
                 *target.ok_or_else(|| Error::Damaged("relocations for no section".into()))?
             else {
                 continue;
             };
             let section = &mut self.sections[id.0 as usize];
-            section.relocations.reserve(entries.len());
-            for entry in entries {
-                let (offset, kind) = (entry.r_offset.get(Le), entry.r_type(Le, false));
-                let symbol = entry.r_sym(Le, false);
+            section.relocations.reserve(rela.len() + rel.len());
+            for Rel { r_offset: offset, r_sym: symbol, r_type: kind, r_addend: addend } in entries {
                 if kind == R_X86_64_NONE {
                     continue;
                 }
@@ -224,7 +245,6 @@ impl<'a> Object<'a> {
                         section.name
                     )));
                 }
-                let addend = entry.r_addend.get(Le);
                 section.relocations.push(Relocation {
                     offset: offset as u32,
                     kind,
@@ -237,60 +257,22 @@ impl<'a> Object<'a> {
     }
 }
 
-fn read_header(bytes: &[u8]) -> Result<&Header> {
-    if bytes.starts_with(b"BC\xc0\xde") || bytes.starts_with(b"\xde\xc0\x17\x0b") {
-        return Err(Error::Bitcode);
-    }
-    if !bytes.starts_with(&ELFMAG) {
-        return Err(if ELFMAG.starts_with(bytes) { too_short(bytes) } else { Error::NotElf });
-    }
+fn read_header<H: FileHeader>(bytes: &[u8]) -> Result<&H> {
     if bytes.len() as u64 > MAX_OBJECT_SIZE {
         return Err(Error::TooLarge);
     }
-    let Some(&[.., low, high]) = bytes.first_chunk::<20>() else {
-        return Err(too_short(bytes));
-    };
-    let (is_64, is_little) = (bytes[4] == 2, bytes[5] == 1);
-    let machine = Machine(if is_little {
-        u16::from_le_bytes([low, high])
-    } else {
-        u16::from_be_bytes([low, high])
-    });
-    if machine != EM_X86_64 || !is_64 || !is_little {
-        return Err(Error::Foreign(format!("built for {}, not for x86-64", machine_name(machine))));
-    }
-    if bytes.len() < size_of::<Header>() {
-        return Err(too_short(bytes));
-    }
-    let header = Header::parse(bytes)?;
-    if header.e_type(Le) != ET_REL {
+    let (header, endian) = (H::parse(bytes)?, H::Endian::default());
+    if header.e_type(endian) != ET_REL {
         return Err(Error::Foreign(
             "a linked program or library, not a module or an object".into(),
         ));
     }
-    let table_size = u64::from(header.e_shnum(Le)).max(1) * size_of::<SectionHeader64<Le>>() as u64;
-    if header.e_shoff(Le).saturating_add(table_size) > bytes.len() as u64 {
+    let table_size =
+        u64::from(header.e_shnum(endian)).max(1) * size_of::<H::SectionHeader>() as u64;
+    if table_size.saturating_add(header.e_shoff(endian).into()) > bytes.len() as u64 {
         return Err(Error::Truncated("the section headers lie past the end of the file".into()));
     }
     Ok(header)
-}
-
-fn too_short(bytes: &[u8]) -> Error {
-    Error::Truncated(format!("{} bytes are less than an ELF header", bytes.len()))
-}
-
-fn machine_name(machine: Machine) -> String {
-    match machine {
-        EM_X86_64 => "x32".into(),
-        EM_386 => "32-bit x86".into(),
-        EM_ARM => "Arm".into(),
-        EM_AARCH64 => "AArch64".into(),
-        EM_MIPS => "MIPS".into(),
-        EM_PPC | EM_PPC64 => "PowerPC".into(),
-        EM_RISCV => "RISC-V".into(),
-        EM_S390 => "s390".into(),
-        Machine(number) => format!("ELF machine {number}"),
-    }
 }
 
 fn text(name: &[u8]) -> Result<&str> {

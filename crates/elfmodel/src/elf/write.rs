@@ -1,12 +1,13 @@
 //! [`Object`] to bytes.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
-use object::LittleEndian;
 use object::elf::*;
 use object::write::elf::{Encoder, FileHeaderLayout, Rel, SectionHeader, Sym};
+use object::{Endianness, LittleEndian};
 
-use super::{Object, Place, Section, SectionId, Symbol, SymbolId};
+use super::{Layout, Object, Place, Section, SectionId, Symbol, SymbolId, addends};
 use crate::{Error, Result};
 
 /// Offsets in the file need not honour larger alignments: the loader copies each section.
@@ -14,7 +15,7 @@ const MAX_FILE_ALIGN: u64 = 64;
 
 /// The file while it grows.
 struct Output {
-    encoder: Encoder<LittleEndian>,
+    encoder: Encoder<Endianness>,
     bytes: Vec<u8>,
     headers: Vec<SectionHeader>,
     section_names: Vec<u8>,
@@ -26,7 +27,10 @@ impl Object<'_> {
         if self.groups.len() + self.sections.len() * 2 + 4 >= usize::from(SHN_LORESERVE) {
             return Err(Error::Unsupported("more than 32,000 sections".into()));
         }
-        let encoder = Encoder::new(LittleEndian, true, self.header.e_machine);
+        let is_mips = self.layout.is_mips();
+        let endian =
+            if self.layout == Layout::MipsBig { Endianness::Big } else { Endianness::Little };
+        let encoder = Encoder::new(endian, !is_mips, self.header.e_machine);
         let mut out = Output {
             encoder,
             bytes: Vec::with_capacity(self.estimate_size()),
@@ -36,8 +40,14 @@ impl Object<'_> {
         out.bytes.resize(encoder.file_header_size() as usize, 0);
 
         self.write_groups(&mut out);
+        let mut tables = Vec::with_capacity(self.sections.len());
         for section in &self.sections {
             out.contents(section, section.link.map_or(0, |link| self.index_of(link)));
+            let start = out.bytes.len() - section.data.len();
+            tables.push(match is_mips {
+                true => Cow::Owned(addends::put(self.layout, section, &mut out.bytes[start..])?),
+                false => Cow::Borrowed(&section.relocations[..]),
+            });
         }
         let symbol_table = out.next_index();
         let symbol_indices = self.write_symbols(&mut out);
@@ -49,18 +59,19 @@ impl Object<'_> {
             let mut header = SectionHeader {
                 sh_link: symbol_table,
                 sh_info: self.index_of(id),
-                ..encoder.relocation_section_header(true)
+                ..encoder.relocation_section_header(!is_mips)
             };
             header.sh_flags.0 |= section.group.map_or(0, |_| SHF_GROUP.0);
-            out.section(&format!(".rela{}", section.name), header, |bytes| {
-                for relocation in &section.relocations {
+            let name = [if is_mips { ".rel" } else { ".rela" }, &section.name].concat();
+            out.section(&name, header, |bytes| {
+                for relocation in tables[id.0 as usize].iter() {
                     let entry = Rel {
                         r_offset: relocation.offset.into(),
                         r_sym: symbol_indices[relocation.symbol.0 as usize],
                         r_type: relocation.kind,
                         r_addend: relocation.addend,
                     };
-                    encoder.relocation(bytes, true, &entry);
+                    encoder.relocation(bytes, !is_mips, &entry);
                 }
             });
         }
@@ -95,7 +106,7 @@ impl Object<'_> {
                 ..SectionHeader::default()
             };
             out.section(group.name, header, |bytes| {
-                bytes.extend(words.into_iter().flat_map(u32::to_le_bytes));
+                bytes.extend(words.into_iter().flat_map(|word| self.layout.u32_bytes(word)));
             });
         }
     }

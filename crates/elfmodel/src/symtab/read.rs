@@ -13,6 +13,7 @@ impl<'a> SymbolTable<'a> {
     pub fn read(file: &'a [u8]) -> Result<Self> {
         // A bad file gets the same words from every command. What only keeps code from being
         // moved, such as livepatch relocations, is no obstacle here.
+        crate::elf::Layout::of(file)?.require_x86("this command")?;
         match Object::read(file) {
             Ok(_) | Err(Error::Unsupported(_)) => {}
             Err(error) => return Err(error),

@@ -1,6 +1,6 @@
-//! The layout of every table of code places that Linux 6.1 to 6.12 has on x86-64.
+//! The layout of every table of code places that Linux 6.1 to 6.12 has on x86-64 and MIPS32.
 
-use object::elf::{R_X86_64_64, R_X86_64_PC32, R_X86_64_PC64, RelocationType};
+use object::elf::{R_MIPS_32, R_X86_64_64, R_X86_64_PC32, R_X86_64_PC64, RelocationType};
 
 /// What a relocated field after an entry's first means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,4 +115,32 @@ static RUNTIME_CONSTANTS: [Format; 2] = [relative("runtime_ptr_"), relative("run
 pub fn find(name: &str) -> Option<&'static Format> {
     let constant = || RUNTIME_CONSTANTS.iter().find(|format| name.starts_with(format.name));
     ALL.into_iter().find(|format| format.name == name).or_else(constant)
+}
+
+const fn mips(name: &'static str) -> Format {
+    Format { site: R_MIPS_32, ..relative(name) }
+}
+
+/// `struct jump_entry` on MIPS32.
+pub static MIPS_JUMP_LABELS: Format = Format {
+    entry_sizes: &[12],
+    links: &[(4, R_MIPS_32, Link::Jump), (8, R_MIPS_32, Link::Shared)],
+    is_writable: true,
+    ..mips("__jump_table")
+};
+
+const MIPS_EXCEPTIONS: Format =
+    Format { entry_sizes: &[8], links: &[(4, R_MIPS_32, Link::Fixup)], ..mips("__ex_table") };
+
+static MIPS: [&Format; 5] = [
+    &MIPS_JUMP_LABELS,
+    &MIPS_EXCEPTIONS,
+    &Format { name: "__dbe_table", ..MIPS_EXCEPTIONS },
+    &mips("__mcount_loc"),
+    &Format { names_entry: true, ..mips("_kprobe_blacklist") },
+];
+
+/// The same as [`find`], for an object of any machine.
+pub fn find_for(layout: crate::elf::Layout, name: &str) -> Option<&'static Format> {
+    if layout.is_mips() { MIPS.into_iter().find(|format| format.name == name) } else { find(name) }
 }

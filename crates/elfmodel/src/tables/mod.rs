@@ -8,7 +8,8 @@ pub mod raw;
 use object::elf::{R_X86_64_NONE, SHF_WRITE, SectionFlags};
 
 use crate::code::{
-    Anchor, Copies, Flow, Kind, Label, Operand, Origins, Positions, Program, Role, Target, Traits,
+    Anchor, Copies, Flow, Insn, Kind, Label, Operand, Origins, Positions, Program, Role, Target,
+    Traits,
 };
 use crate::elf::{Relocation, SectionId};
 use crate::{Error, Result};
@@ -175,6 +176,10 @@ fn attach_entry(
     if let Some(length) = table.site_length(raw) {
         fix_stretch(program, label, usize::from(delta) + usize::from(length))?;
     }
+    if delta != 0 && program.object.layout().is_mips() {
+        // The entry is about a delay slot.
+        program.insn_mut(label).traits |= Traits::FIXED;
+    }
     let mut entry = Entry { delta, payload: raw.payload, ..Entry::at(Anchor(label.0)) };
     for (index, &(_, _, link)) in table.format.links.iter().enumerate() {
         let Some((symbol, addend)) = raw.links[index] else {
@@ -212,6 +217,9 @@ fn attach_entry(
 
 fn attach_jump_label(program: &mut Program, label: Label, target: Target) -> Result<()> {
     let insn = *program.insn(label);
+    if program.object.layout().is_mips() {
+        return attach_mips_jump_label(program, insn, target);
+    }
     let traits = match (insn.flow, insn.len) {
         (Flow::Jump, 2 | 5)
             if program.branch_target(&insn).and_then(Target::label) == target.label() =>
@@ -228,6 +236,19 @@ fn attach_jump_label(program: &mut Program, label: Label, target: Target) -> Res
     };
     program.insn_mut(label).traits |= traits;
     if insn.flow == Flow::Nop { add_edge(program, label, Role::JumpLabel, target) } else { Ok(()) }
+}
+
+/// While it is off, it is a NOP or a branch to the next instruction. Its slot must stay after it.
+fn attach_mips_jump_label(program: &mut Program, insn: Insn, target: Target) -> Result<()> {
+    fix_stretch(program, insn.label, 8)?;
+    match insn.flow {
+        Flow::Jump if program.branch_target(&insn).and_then(Target::label) == target.label() => {
+            program.insn_mut(insn.label).traits |= Traits::CONDITIONAL;
+            Ok(())
+        }
+        Flow::Jump | Flow::Nop => add_edge(program, insn.label, Role::JumpLabel, target),
+        _ => Err(program.error_at(insn.label, "a jump label is neither a NOP nor a jump")),
+    }
 }
 
 fn add_edge(program: &mut Program, label: Label, role: Role, target: Target) -> Result<()> {

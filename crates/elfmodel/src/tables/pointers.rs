@@ -1,6 +1,6 @@
 //! Addresses of code in ordinary data: operation structures, exports, jump tables.
 
-use object::elf::{R_X86_64_32, R_X86_64_64, R_X86_64_PC32, RelocationType};
+use object::elf::{R_MIPS_32, R_X86_64_32, R_X86_64_64, R_X86_64_PC32, RelocationType};
 
 use crate::code::{Origins, Positions, Program, Target};
 use crate::elf::{Relocation, SectionId, SymbolId};
@@ -21,6 +21,7 @@ const PLAIN_DATA: &[&str] = &[
     ".ctors",
     ".export_symbol",
     ".discard.",
+    ".pdr",
     "__param",
     "__tracepoints",
     "__bpf_raw_tp_map",
@@ -64,9 +65,9 @@ pub struct Pointer {
 }
 
 impl Program<'_> {
-    /// Adds an 8-byte pointer at the end of a data section.
+    /// Adds a pointer at the end of a data section.
     pub fn append_pointer(&mut self, section: SectionId, target: Target) {
-        self.append_field(section, R_X86_64_64, target);
+        self.append_field(section, self.object.layout().pointer_kind(), target);
     }
 
     /// Adds a pointer of the same form as `like` at the end of its section.
@@ -102,6 +103,10 @@ pub(super) fn attach(program: &mut Program, origins: &Origins) -> Result<()> {
                 continue;
             }
             let is_understood = match kind {
+                // The numbers of the two machines' relocations overlap.
+                _ if program.object.layout().is_mips() => {
+                    kind == R_MIPS_32 && (is_plain || is_self_relative)
+                }
                 R_X86_64_64 => is_plain || is_self_relative,
                 R_X86_64_PC32 => is_self_relative,
                 R_X86_64_32 => is_annotation,

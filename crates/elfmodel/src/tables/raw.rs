@@ -41,7 +41,7 @@ impl RawTable {
 pub fn take_all(object: &mut Object) -> Result<Vec<RawTable>> {
     let mut tables = Vec::new();
     for section in object.section_ids() {
-        if let Some(format) = formats::find(&object[section].name) {
+        if let Some(format) = formats::find_for(object.layout(), &object[section].name) {
             object[section].relocations.sort_by_key(|relocation| relocation.offset);
             let table =
                 format.entry_sizes.iter().find_map(|&size| cut(object, section, format, size));

@@ -58,7 +58,7 @@ fn header(inspection: &Inspection) -> Vec<String> {
         ("signed", if inspection.signed { "yes" } else { "no" }.into()),
     ];
     match (&inspection.split, &inspection.instrumented) {
-        (None, None) if inspection.pic.is_some() => {}
+        (None, None) if inspection.pic.is_some() || inspection.got.is_some() => {}
         (None, None) => fields.push(("form", "not rewritten".into())),
         (None, Some(instrumented)) => fields.extend([
             ("form", format!("instrumented, format version {}", instrumented.version)),
@@ -70,6 +70,10 @@ fn header(inspection: &Inspection) -> Vec<String> {
             ("label", split.label.clone()),
             ("imports", split.imports.join(", ")),
         ]),
+    }
+    if let Some(got) = &inspection.got {
+        fields.push(("form", format!("GOT form, format version {}", got.version)));
+        fields.push(("GOT entries", got.entries.to_string()));
     }
     if let Some(pic) = &inspection.pic {
         let features = [

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use elfmodel::elf::Layout;
 use elfsplit::{Hints, InstrumentOptions, KernelTypes, Report};
 
 use super::{count, files, rewrite};
@@ -43,9 +44,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let release = elfsplit::kernel_release(bytes)?.context(
             "not a linked module; calls between objects would count as calls of the kernel",
         )?;
+        if Layout::of(bytes)?.is_mips() {
+            ensure!(
+                args.hints.is_none(),
+                "--hints is for x86-64 only: MIPS32 kernels have no types"
+            );
+            return Ok(elfsplit::instrument(bytes, &InstrumentOptions::new(KernelTypes::none()))?);
+        }
         Ok(elfsplit::instrument(bytes, &*options_for(release)?)?)
     })?;
     if !done.reports.is_empty() {
+        for subject in done.unmatched() {
+            eprintln!(
+                "elfsplit: the hint for {subject} is unused: no call or shared variable leads to it"
+            );
+        }
         summarize(&done.reports)?;
     }
     Ok(done.conclude())
@@ -92,14 +105,9 @@ fn summarize(reports: &[Report]) -> Result<()> {
     let without_types = summaries().filter(|summary| !summary.has_types).count();
     if without_types > 0 {
         let modules = count(without_types, "module");
-        eprintln!("elfsplit: {modules} without BTF: calls are counted, but few of their bytes");
-    }
-    for subject in &reports[0].unmatched {
-        if reports.iter().all(|report| report.unmatched.contains(subject)) {
-            eprintln!(
-                "elfsplit: the hint for {subject} is unused: no call or shared variable leads to it"
-            );
-        }
+        eprintln!(
+            "elfsplit: {modules} without BTF: calls are counted, and most or all of their bytes are unknown"
+        );
     }
     writeln!(
         std::io::stdout(),

@@ -41,9 +41,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
         for name in done.unmatched() {
             eprintln!("elfsplit: --skip {name:?} names no function");
         }
-        summarize(&done.reports)?;
+        let (mips, x86): (Vec<_>, Vec<_>) =
+            done.reports.iter().cloned().partition(|report| report.got.is_some());
+        if !mips.is_empty() {
+            summarize_got(&mips)?;
+        }
+        if !x86.is_empty() {
+            summarize(&x86)?;
+        }
     }
     Ok(done.conclude())
+}
+
+fn summarize_got(reports: &[Report]) -> Result<()> {
+    let sum = |field: fn(&Report) -> usize| reports.iter().map(field).sum::<usize>();
+    Ok(writeln!(
+        std::io::stdout(),
+        "converted {} to GOT form: {}, {} in the tables, {:.2} times the code",
+        count(reports.len(), "file"),
+        count(sum(|report| report.functions), "function"),
+        count(sum(|report| report.got.as_ref().map_or(0, |got| got.entries)), "word"),
+        sum(|report| report.code_bytes_after).max(1) as f64
+            / sum(|report| report.code_bytes_before).max(1) as f64,
+    )?)
 }
 
 fn summarize(reports: &[Report]) -> Result<()> {

@@ -12,6 +12,8 @@ use elfsplit::record::Recording;
 use super::{count, files, printable};
 
 const DEVICE: &str = "/dev/elfsplit-record";
+/// The device gives no more.
+const MAX_RECORDING: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,13 +23,21 @@ pub struct Args {
     /// The module to write it for, if several are instrumented
     #[arg(long, value_name = "NAME")]
     module: Option<String>,
+    /// Run nothing, and take what was read from /dev/elfsplit-record on another machine
+    #[arg(long, value_name = "FILE", conflicts_with = "command")]
+    from: Option<PathBuf>,
     /// The workload, which may load and unload the module itself
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "COMMAND", required_unless_present = "from", trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     files::check_writable(&args.output)?;
+    if let Some(file) = &args.from {
+        let name = file.display().to_string();
+        let bytes = files::read_at_most(file, MAX_RECORDING).context(name.clone())?;
+        return write(&args, &bytes, &name).and_then(|recording| conclude(&recording));
+    }
     // Ctrl-C ends the workload and keeps its profile. A handler, unlike ignoring, is not inherited.
     signal_hook::flag::register(signal_hook::consts::SIGINT, Default::default())?;
 
@@ -41,11 +51,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         _ => anyhow!("{DEVICE}: {error}"),
     })?;
 
-    let recording =
-        choose(elfsplit::record::read(&bytes).context(DEVICE)?, args.module.as_deref())?;
+    let recording = write(&args, &bytes, DEVICE)?;
+    ensure!(status.success(), "{program} ended with {status}; the profile holds what it did");
+    conclude(&recording)
+}
+
+/// Writes the profile of what the device has given.
+fn write(args: &Args, bytes: &[u8], source: &str) -> Result<Recording> {
+    let recordings = elfsplit::record::read(bytes).with_context(|| source.to_owned())?;
+    let recording = choose(recordings, args.module.as_deref())?;
     files::write_profile(&args.output, &recording.profile)?;
     summarize(&recording)?;
-    ensure!(status.success(), "{program} ended with {status}; the profile holds what it did");
+    Ok(recording)
+}
+
+fn conclude(recording: &Recording) -> Result<ExitCode> {
     ensure!(
         recording.lost_calls == 0,
         "{} found no free counter, and stand as calls from the kernel",

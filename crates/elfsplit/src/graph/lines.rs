@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use elfmodel::code::{PieceId, Program};
 use elfmodel::lines::{self, Row};
 use elfmodel::{Error, Result};
-use x86rewrite::calls::CallGraph;
+use rewrite::calls::CallGraph;
 
 /// For each function, how many distinct lines its code comes from.
 ///
 /// Headers count only for the functions that they define. What is inlined from one shows as the
 /// line that calls it, as it would to someone who counts the module's source.
 pub(super) fn count(bytes: &[u8], program: &Program, calls: &CallGraph) -> Result<Vec<u32>> {
+    program.object.layout().require_x86("graph --size lines")?;
     let rows = lines::read(bytes, &program.object)?;
     if rows.is_empty() {
         return Err(Error::Unsupported(

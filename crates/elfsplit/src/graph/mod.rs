@@ -7,9 +7,9 @@ use elfmodel::container::strip_signature;
 use elfmodel::elf::Object;
 use elfmodel::{Result, modinfo};
 use profile::{Call, Function, KERNEL, Profile, Side};
-pub use x86rewrite::calls::MAX_TARGETS;
-use x86rewrite::calls::{CallGraph, Callee, IndirectCalls};
-use x86rewrite::passes::split::{refuse_split, refuse_stripped};
+pub use rewrite::calls::MAX_TARGETS;
+use rewrite::calls::{CallGraph, Callee, IndirectCalls};
+use rewrite::split::{refuse_split, refuse_stripped};
 
 /// The unit of a function's size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,15 +56,18 @@ pub fn analyze(bytes: &[u8], options: &GraphOptions) -> Result<Analysis> {
     let bytes = strip_signature(bytes).unwrap_or(bytes);
     let object = Object::read(bytes)?;
     refuse_split(&object)?;
-    let program = x86rewrite::lift(object)?;
+    let program = crate::machine::lift(object)?;
     refuse_stripped(&program)?;
-    let calls = CallGraph::new(&program);
+    let calls = crate::machine::call_graph(&program);
     let lines = match options.size {
         Size::Bytes => Vec::new(),
         Size::Lines => lines::count(bytes, &program, &calls)?,
     };
-    let indirect =
-        if options.no_indirect { IndirectCalls::default() } else { calls.indirect_calls(&program) };
+    let indirect = if options.no_indirect {
+        IndirectCalls::default()
+    } else {
+        crate::machine::indirect_calls(&program, &calls)
+    };
 
     let mut profile = assemble(&program, &calls, &indirect);
     if profile.module.is_empty() {
@@ -80,7 +83,7 @@ pub fn analyze(bytes: &[u8], options: &GraphOptions) -> Result<Analysis> {
 
 /// The profile of a program that no pass has changed yet. Its functions are those of `calls`, in order.
 pub(crate) fn profile_of(program: &Program, calls: &CallGraph) -> Profile {
-    assemble(program, calls, &calls.indirect_calls(program))
+    assemble(program, calls, &crate::machine::indirect_calls(program, calls))
 }
 
 fn assemble(program: &Program, calls: &CallGraph, indirect: &IndirectCalls) -> Profile {

@@ -12,7 +12,7 @@ type ModuleReader = dyn Fn(&str) -> Option<Vec<u8>> + Send + Sync;
 
 /// The C types of a kernel and its modules.
 pub struct KernelTypes {
-    core: Arc<Btf>,
+    core: Option<Arc<Btf>>,
     read_module: Box<ModuleReader>,
     modules: Mutex<HashMap<String, Option<Arc<Btf>>>>,
 }
@@ -33,8 +33,14 @@ fn refusal(error: btf::Error) -> Error {
 impl KernelTypes {
     /// From a `vmlinuz`, a `vmlinux` or `/sys/kernel/btf/vmlinux`.
     pub fn new(image: &[u8]) -> Result<Self> {
-        let core = Arc::new(Btf::of_kernel(image).map_err(refusal)?);
+        let core = Some(Arc::new(Btf::of_kernel(image).map_err(refusal)?));
         Ok(Self { core, read_module: Box::new(|_| None), modules: Mutex::default() })
+    }
+
+    /// No types: calls and contexts are counted, and bytes are unknown. MIPS32 modules get this
+    /// whatever is given.
+    pub fn none() -> Self {
+        Self { core: None, read_module: Box::new(|_| None), modules: Mutex::default() }
     }
 
     /// Adds a way from a name in `depends` to that module's uncompressed file.
@@ -53,21 +59,22 @@ impl KernelTypes {
             return known.clone();
         }
         let file = (self.read_module)(name);
-        let types = file.and_then(|file| Btf::of_module(&file, &self.core).ok()?).map(Arc::new);
+        let types =
+            file.and_then(|file| Btf::of_module(&file, self.core.as_ref()?).ok()?).map(Arc::new);
         modules().insert(name.into(), types.clone());
         types
     }
 
     pub(crate) fn of_module(&self, file: &[u8], object: &Object) -> Result<ModuleTypes> {
+        let Some(core) = self.core.as_ref().filter(|_| !object.layout().is_mips()) else {
+            return Ok(ModuleTypes { own: None, others: Vec::new() });
+        };
         let entries = modinfo::entries(object);
         let depends = entries.iter().filter(|(key, _)| key == "depends");
         let names = depends.flat_map(|(_, list)| list.split(',')).filter(|name| !name.is_empty());
         Ok(ModuleTypes {
-            own: Btf::of_module(file, &self.core).map_err(refusal)?,
-            others: names
-                .filter_map(|name| self.dependency(name))
-                .chain([self.core.clone()])
-                .collect(),
+            own: Btf::of_module(file, core).map_err(refusal)?,
+            others: names.filter_map(|name| self.dependency(name)).chain([core.clone()]).collect(),
         })
     }
 }
@@ -80,6 +87,10 @@ pub(crate) struct ModuleTypes {
 }
 
 impl ModuleTypes {
+    pub fn has_kernel(&self) -> bool {
+        !self.others.is_empty()
+    }
+
     pub fn find_own(&self, namespace: Namespace, name: &str) -> Option<Type<'_>> {
         self.own.as_ref()?.find_own(namespace, name)
     }

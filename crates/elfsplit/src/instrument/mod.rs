@@ -11,9 +11,8 @@ mod variables;
 use elfmodel::container::strip_signature;
 use elfmodel::elf::Object;
 use elfmodel::{Error, Result, build_id};
-use x86rewrite::calls::CallGraph;
-use x86rewrite::passes::probes;
-use x86rewrite::passes::split::{refuse_split, refuse_stripped};
+use rewrite::probes;
+use rewrite::split::{refuse_split, refuse_stripped};
 
 pub use hints::{HintError, Hints};
 pub use kernel_types::KernelTypes;
@@ -50,9 +49,9 @@ pub fn instrument(bytes: &[u8], options: &InstrumentOptions) -> Result<Rewritten
     }
     refuse_split(&object)?;
     let types = options.kernel.of_module(input, &object)?;
-    let mut program = x86rewrite::lift(object)?;
+    let mut program = crate::machine::lift(object)?;
     refuse_stripped(&program)?;
-    let calls = CallGraph::new(&program);
+    let calls = crate::machine::call_graph(&program);
 
     let mut shapes = Shapes::new(&types, &options.hints)?;
     let plan = Plan::new(&program, &calls, &mut shapes)?;
@@ -62,7 +61,7 @@ pub fn instrument(bytes: &[u8], options: &InstrumentOptions) -> Result<Rewritten
     let unmatched = shapes.unused_hints();
 
     let probes = table::add(&mut program, &calls, &plan, &shapes, &graph)?;
-    let mut object = probes::insert(program, &probes)?;
+    let mut object = crate::machine::insert_probes(program, &probes)?;
     let table = object.find_section(probes::SECTION).map(|id| crc32fast::hash(&object[id].data));
     build_id::mix(&mut object, table.unwrap_or_default().into());
 

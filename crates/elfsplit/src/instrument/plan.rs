@@ -6,13 +6,14 @@ use elfmodel::Result;
 use elfmodel::code::{Flow, PieceId, Program};
 use elfmodel::elf::SymbolId;
 use profile::{Profile, Side};
-use x86rewrite::calls::{CallGraph, Callee, Site};
-use x86rewrite::passes::probes::{self, Spot};
-use x86rewrite::passes::split::Reason;
+use rewrite::calls::{CallGraph, Callee, Site};
+use rewrite::probes::Spot;
+use rewrite::split::Reason;
 
 use super::shapes::{Shapes, Signature, UNKNOWN};
 use super::table::{Flags, KERNEL, Record};
 use super::variables::Variables;
+use crate::machine::probe_obstacle;
 use crate::{Instrumented, LeftAlone};
 
 pub(super) struct Plan {
@@ -40,7 +41,10 @@ impl Plan {
         };
         let pieces = calls.functions.iter().map(|node| node.piece);
         let signatures = pieces.map(signature).collect::<Result<_>>()?;
-        let variables = Variables::new(program, calls);
+        let variables = match shapes.has_types() {
+            true => Variables::new(program, calls),
+            false => Variables::none(calls),
+        };
         let variable_shapes = (variables.shared.iter().map(|&id| &object[id]))
             .map(|symbol| shapes.variable(&symbol.name, symbol.size.try_into().unwrap_or(u32::MAX)))
             .collect::<Result<_>>()?;
@@ -84,7 +88,7 @@ impl Plan {
         spot: Spot,
         record: Record,
     ) {
-        match probes::obstacle(program, piece, spot) {
+        match probe_obstacle(program, piece, spot) {
             Some(reason) => _ = self.uncounted.entry(function as usize).or_insert(reason),
             None => self.add(piece, spot, record),
         }
@@ -111,7 +115,7 @@ impl Plan {
         let (caller, returned) = (site.caller as u32, Spot::Returned(site.index));
         if let Some(shape) = signature.result
             && flow == Flow::Call
-            && probes::obstacle(program, site.piece, returned).is_none()
+            && probe_obstacle(program, site.piece, returned).is_none()
         {
             self.add(site.piece, returned, Record { caller, callee, shape, flags: Flags::RESULT });
             flags |= Flags::HAS_RESULT_PROBE;
@@ -136,7 +140,7 @@ impl Plan {
             let Some(&record) = measured.get(&program.owner(piece)) else { continue };
             for (index, insn) in program[piece].body.iter().enumerate() {
                 let spot = Spot::Branch(index);
-                if insn.flow == Flow::Return && probes::obstacle(program, piece, spot).is_none() {
+                if insn.flow == Flow::Return && probe_obstacle(program, piece, spot).is_none() {
                     self.add(piece, spot, record);
                 }
             }

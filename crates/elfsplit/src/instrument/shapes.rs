@@ -110,6 +110,11 @@ fn named_members(ty: Type) -> Vec<Field> {
 }
 
 impl<'t> Shapes<'t> {
+    /// Whether the kernel has types at all. Without them, no bytes are counted.
+    pub fn has_types(&self) -> bool {
+        self.types.has_kernel()
+    }
+
     /// Checks each hint about a function or a structure that the module can name.
     pub fn new(types: &'t ModuleTypes, hints: &'t Hints) -> Result<Self> {
         let mut shapes = Self {

@@ -6,8 +6,8 @@ use elfmodel::elf::constants::{R_X86_64_64, SHF_WRITE, STB_LOCAL, STT_OBJECT};
 use elfmodel::elf::{Place, Relocation, SectionId, Symbol};
 use elfmodel::{Error, Result};
 use profile::Profile;
-use x86rewrite::calls::CallGraph;
-use x86rewrite::passes::probes::{Probe, SECTION};
+use rewrite::calls::CallGraph;
+use rewrite::probes::{Probe, SECTION};
 
 use super::plan::Plan;
 use super::shapes::{Extent, Link, Shapes};
@@ -65,11 +65,13 @@ impl Writer<'_, '_> {
     }
 
     fn words(&mut self, words: impl IntoIterator<Item = u32>) {
-        self.data().extend(words.into_iter().flat_map(u32::to_le_bytes));
+        let layout = self.program.object.layout();
+        self.data().extend(words.into_iter().flat_map(|word| layout.u32_bytes(word)));
     }
 
     fn set(&mut self, offset: usize, word: u32) {
-        self.data()[offset..][..4].copy_from_slice(&word.to_le_bytes());
+        let bytes = self.program.object.layout().u32_bytes(word);
+        self.data()[offset..][..4].copy_from_slice(&bytes);
     }
 
     /// Begins the next of the parts, which follow one another as the header lists them.
@@ -180,6 +182,9 @@ fn write_addresses(table: &mut Writer, calls: &CallGraph, plan: &Plan) {
     for (node, number) in targets {
         let entry = table.program[node.piece].entry();
         table.program.append_pointer(table.section, entry.into());
+        // An address has 8 bytes on any machine.
+        let end = table.here().next_multiple_of(8);
+        table.data().resize(end as usize, 0);
         table.words([number, 0]);
     }
     table.part(plan.variable_shapes.len());

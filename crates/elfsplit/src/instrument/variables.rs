@@ -3,7 +3,7 @@
 use elfmodel::code::{Program, Target};
 use elfmodel::elf::constants::STT_OBJECT;
 use elfmodel::elf::{Place, SectionId, SymbolId};
-use x86rewrite::calls::CallGraph;
+use rewrite::calls::CallGraph;
 
 /// Writable sections whose objects are the kernel's bookkeeping, or of which each CPU has its own.
 const NOT_STATE: [&str; 4] = [".data.once", ".data..once", ".data..percpu", ".data..ro_after_init"];
@@ -16,6 +16,11 @@ pub(super) struct Variables {
 }
 
 impl Variables {
+    /// For a module whose bytes are not counted.
+    pub fn none(calls: &CallGraph) -> Self {
+        Self { shared: Vec::new(), uses: vec![Vec::new(); calls.functions.len()] }
+    }
+
     pub fn new(program: &Program, calls: &CallGraph) -> Self {
         let object = &program.object;
         let holds_state = |section: SectionId| {
@@ -56,8 +61,7 @@ impl Variables {
         pairs.sort_unstable();
         pairs.dedup();
 
-        let mut variables =
-            Self { shared: Vec::new(), uses: vec![Vec::new(); calls.functions.len()] };
+        let mut variables = Self::none(calls);
         for users in pairs.chunk_by(|a, b| a.0 == b.0).filter(|users| users.len() > 1) {
             let index = variables.shared.len() as u32;
             users.iter().for_each(|&(_, function)| variables.uses[function].push(index));

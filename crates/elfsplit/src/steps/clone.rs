@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use elfmodel::container::strip_signature;
 use elfmodel::elf::Object;
 use elfmodel::elf::constants::STT_FUNC;
+use rewrite::split::Reason;
 use x86rewrite::passes::clone as pass;
-use x86rewrite::passes::split::Reason;
 
 use super::{Change, Changes, Selection, StepError, SymbolKind, check_name};
 use crate::{LeftAlone, Report, Rewritten};

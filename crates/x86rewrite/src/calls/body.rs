@@ -3,9 +3,9 @@
 use elfmodel::code::{Flow, Insn, Label, PieceId, Program, Role, Target, Traits};
 use iced_x86::Instruction;
 
-use super::CallGraph;
 use crate::lift::decode_one;
 use crate::passes::split::jump_tables::JumpTables;
+use rewrite::calls::CallGraph;
 
 /// Imports that compilers call in the middle of a function, with other code right after the call.
 const NEVER_RETURN: [&str; 4] = ["__stack_chk_fail", "fortify_panic", "__fortify_panic", "panic"];

@@ -9,7 +9,7 @@ use elfmodel::tables::formats::{EXCEPTIONS, Format, JUMP_LABELS};
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 
 use super::body::{Bodies, Body};
-use super::sites::is_paravirtual;
+use super::is_paravirtual;
 
 /// The sections of code that runs while the kernel can take no trap, let alone wait.
 const SECTIONS: [&str; 4] = [".noinstr.text", ".entry.text", ".cpuidle.text", ".kprobes.text"];

@@ -9,7 +9,7 @@ use elfmodel::code::PieceId;
 use elfmodel::elf::{Object, SymbolId};
 use elfmodel::{Result, build_id};
 
-use super::split::{Hardenings, LeftAlone, Plan, Reason, exclusion, refuse_split, refuse_stripped};
+use super::split::{Hardenings, LeftAlone, Reason, plan_without, refuse_split, refuse_stripped};
 use crate::layout::lay_out;
 use crate::lift;
 
@@ -40,8 +40,8 @@ pub fn clone<'a>(
         refuse_split(&object)?;
         let mut program = lift(object)?;
         refuse_stripped(&program)?;
-        let reasons = program.piece_ids().map(|piece| exclusion(&program, piece, exclude));
-        let plan = Plan::without(&program, reasons.collect(), NO_HARDENINGS, &stuck_functions);
+        let reasons = rewrite::split::exclusions(&program, exclude);
+        let plan = plan_without(&program, reasons, NO_HARDENINGS, &stuck_functions);
         let left_alone = LeftAlone::list(&program, &plan.reasons);
 
         let places: Vec<_> = plan.pieces.iter().map(|&id| (id, program[id].section)).collect();

@@ -14,7 +14,7 @@ use iced_x86::Code;
 
 use super::Context;
 use super::split::jump_tables::JumpTables;
-use crate::asm::{Asm, R11, RSP};
+use crate::asm::{Asm, R11, REGISTER_NAMES, RSP};
 use crate::flags;
 use crate::lift::decode_one;
 use crate::runtime::Import;
@@ -67,7 +67,8 @@ pub(super) fn insert(context: &mut Context, patches: &mut Patches, sites: &[usiz
     let piece = patches.piece;
     for &index in sites {
         let insn = context.program[piece].body[index];
-        let check = context.import(Import::Check(insn.register.unwrap_or(R11)))?;
+        let check = context
+            .import(Import::Check(REGISTER_NAMES[usize::from(insn.register.unwrap_or(R11))]))?;
         let keep_flags = flags::matter_to_branch(&context.program, piece, index);
         let mut asm = Asm::at(&mut context.program, piece, index);
         if insn.register.is_none() {

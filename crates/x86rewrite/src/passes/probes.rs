@@ -13,45 +13,20 @@
 use std::collections::BTreeMap;
 
 use elfmodel::Result;
-use elfmodel::code::{
-    Flow, Insn, Kind, Operand, Patches, PieceId, Placement, Program, Role, Target, Traits,
-};
+use elfmodel::code::{Flow, Insn, Operand, Patches, PieceId, Program, Role, Target, Traits};
 use elfmodel::elf::constants::R_X86_64_32S;
 use elfmodel::elf::{Object, SymbolId};
 use elfmodel::tables::orc::Base;
 use iced_x86::Code;
 
+pub use rewrite::probes::{Probe, SECTION, Spot};
+
 use super::split::Reason;
-use super::{after_preamble, insert_at_entry, is_noinstr};
+use super::{after_preamble, insert_at_entry};
 use crate::asm::{Asm, Jump};
 use crate::layout::lay_out;
 use crate::lift::decode_one;
 use crate::runtime::{Import, Runtime};
-
-/// The section of the table that the probes refer to.
-pub const SECTION: &str = ".elfsplit.probes";
-
-/// Where in a piece a probe runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spot {
-    /// At the function's entry.
-    Entry,
-    /// When the call, jump or return with this index is about to be taken.
-    Branch(usize),
-    /// When the call with this index has returned.
-    Returned(usize),
-}
-
-/// A probe to insert.
-#[derive(Clone, Copy, Debug)]
-pub struct Probe {
-    /// The piece that gets it.
-    pub piece: PieceId,
-    /// Where in that piece.
-    pub spot: Spot,
-    /// Its record in the module's table.
-    pub record: Target,
-}
 
 /// Why a probe cannot stand at a spot, if it cannot.
 pub fn obstacle(program: &Program, id: PieceId, spot: Spot) -> Option<Reason> {
@@ -59,15 +34,11 @@ pub fn obstacle(program: &Program, id: PieceId, spot: Spot) -> Option<Reason> {
     let at = |index: usize, what| {
         Some(Reason::Obstacle(what, program.describe(piece.body[index].label)))
     };
-    let is_glued = |piece: &elfmodel::code::Piece| piece.placement == Placement::Glued;
-    match (piece.kind, spot) {
-        _ if is_noinstr(&program.object[piece.section].name) => Some(Reason::NoInstrumentation),
-        _ if is_glued(piece) || program.pieces.get(id.index() + 1).is_some_and(is_glued) => {
-            Some(Reason::Glued)
-        }
-        (Kind::Fragment, _) => at(0, "a branch in an alternative"),
-        _ if program[program.owner(id)].kind != Kind::Function => Some(Reason::Unnamed),
-        (_, Spot::Entry) => {
+    if let Some(reason) = rewrite::probes::exclusion(program, id) {
+        return Some(reason);
+    }
+    match spot {
+        Spot::Entry => {
             let start = after_preamble(piece);
             if piece.body[..start].iter().any(|insn| insn.is(Traits::FIXED)) {
                 return at(0, "an entry that the kernel may replace");
@@ -77,11 +48,11 @@ pub fn obstacle(program: &Program, id: PieceId, spot: Spot) -> Option<Reason> {
                 _ => at(start, "an entry with more than a return address on the stack"),
             }
         }
-        (_, Spot::Returned(index)) if piece.body[index].is(Traits::FIXED) => {
+        Spot::Returned(index) if piece.body[index].is(Traits::FIXED) => {
             at(index, "a call that the kernel may replace")
         }
-        (_, Spot::Returned(_)) => None,
-        (_, Spot::Branch(index)) => at(index, branch_obstacle(program, id, index)?),
+        Spot::Returned(_) => None,
+        Spot::Branch(index) => at(index, branch_obstacle(program, id, index)?),
     }
 }
 

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ::rewrite::runtime::MODULE;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use elfsplit::sign::Signer;
 use elfsplit::{PicOptions, Rerandomization};
-use x86rewrite::runtime::MODULE;
 
 use super::announce;
 use super::config::{Config, Rewrite};

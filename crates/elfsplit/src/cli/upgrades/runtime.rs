@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use ::rewrite::runtime::MODULE;
 use anyhow::{Context, Result, ensure};
 use elfmodel::container::strip_signature;
 use elfmodel::elf::{Object, Place};
-use x86rewrite::runtime::MODULE;
 
 use super::hooks;
 use super::tree::Tree;

@@ -6,8 +6,8 @@ use elfmodel::elf::{Place, SectionId};
 use rustc_hash::FxHashMap;
 
 use super::values::{Region, Root, Term};
-use crate::calls::CallGraph;
-use crate::calls::entries::{lists_exports, pointee};
+use rewrite::calls::CallGraph;
+use rewrite::calls::{lists_exports, pointee};
 
 const WORD: i32 = 8;
 /// The largest element that an array is thought to have.

@@ -22,27 +22,16 @@ mod trace;
 mod values;
 
 use super::body::Bodies;
+use super::{IndirectCalls, MAX_TARGETS};
 use data::Data;
 use embedding::Embeddings;
 use facts::Facts;
 use solve::{Fields, Solver};
 
-/// A site with more possible targets gets none: they would say little, and grow with the square of the module.
-pub const MAX_TARGETS: usize = 64;
 /// Only a site with at most this many targets is trusted to tell them about their arguments.
 const MAX_BOUND_TARGETS: usize = 16;
 /// How many indirect calls in a row an argument is followed through, plus one.
 const ROUNDS: usize = 6;
-
-/// The possible targets of a program's indirect calls.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct IndirectCalls {
-    /// Indices of caller and callee, sorted, each pair once.
-    pub edges: Vec<(usize, usize)>,
-    /// How many sites have more than [`MAX_TARGETS`] possible targets, and so no edges.
-    pub vague_sites: usize,
-}
 
 pub(super) fn find(bodies: &Bodies) -> IndirectCalls {
     let mut found = IndirectCalls::default();

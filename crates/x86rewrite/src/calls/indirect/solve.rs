@@ -10,7 +10,7 @@ use super::embedding::{COMMON, Embeddings};
 use super::facts::Facts;
 use super::stores::{self, Cell, is_open_structure};
 use super::values::{Region, Root, Term, Value};
-use crate::calls::CallGraph;
+use rewrite::calls::CallGraph;
 
 /// How many loads in a row are followed.
 const MAX_LOADS: u8 = 4;

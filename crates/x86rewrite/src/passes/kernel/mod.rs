@@ -8,14 +8,18 @@ mod alternate;
 mod crossings;
 mod plan;
 
+use std::collections::HashSet;
+
 use elfmodel::Result;
 use elfmodel::code::{Copies, Kind, PieceId, Placement, Program, Role};
 use elfmodel::elf::constants::SHF_EXECINSTR;
 use elfmodel::elf::{Object, SectionId};
+use rewrite::Stuck;
+use rewrite::split::Splitter;
 
 use super::split::{
-    Descriptor, HARDENED_SECTION, Hardenings, Outcome, Plan, Request, SUFFIX, Steps, add_boundary,
-    add_prologues, harden, split_by,
+    Descriptor, HARDENED_SECTION, Hardenings, Outcome, Plan, Request, SUFFIX, add_boundary,
+    add_prologues, harden,
 };
 use super::{Context, fptr};
 
@@ -25,7 +29,32 @@ const KEPT_TOGETHER: [&str; 4] =
 
 /// Splits a `vmlinux.o` that objtool has seen.
 pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, Outcome)> {
-    split_by(Steps { plan: plan::new, rewrite }, bytes, request)
+    rewrite::split::split(&Kernel, bytes, request)
+}
+
+struct Kernel;
+
+impl Splitter for Kernel {
+    fn lift<'a>(&self, object: Object<'a>) -> Result<Program<'a>> {
+        crate::lift(object)
+    }
+
+    fn plan(&self, program: &Program, request: &Request, stuck: &HashSet<PieceId>) -> Plan {
+        plan::new(program, request, stuck)
+    }
+
+    fn rewrite(
+        &self,
+        context: &mut Context,
+        plan: &Plan,
+        descriptor: Descriptor,
+    ) -> Result<Copies> {
+        rewrite(context, plan, descriptor)
+    }
+
+    fn lay_out<'a>(&self, program: Program<'a>) -> std::result::Result<Object<'a>, Box<Stuck>> {
+        crate::layout::lay_out(program)
+    }
 }
 
 fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result<Copies> {

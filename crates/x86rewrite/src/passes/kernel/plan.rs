@@ -10,8 +10,8 @@ use elfmodel::code::{Kind, PieceId, Program};
 
 use super::{alternate, crossings};
 use crate::lift::is_thunks;
-use crate::passes::split::jump_tables::JumpTables;
-use crate::passes::split::{Hardenings, Plan, Reason, Request, exclusion};
+use crate::passes::split::jump_tables;
+use crate::passes::split::{Hardenings, Plan, Reason, Request, exclusion, plan_without};
 use crate::passes::{fptr, spread};
 use crate::runtime;
 
@@ -19,7 +19,7 @@ const RELAYED_SECTION: &str = ".noinstr.text";
 
 pub(super) fn new(program: &Program, request: &Request, stuck: &HashSet<PieceId>) -> Plan {
     let mut reasons: Vec<_> = program.piece_ids().map(|id| reason(program, id, request)).collect();
-    let jump_tables = JumpTables::find(program);
+    let jump_tables = jump_tables::find(program);
     for piece in program.piece_ids() {
         let reason = &mut reasons[program.owner(piece).index()];
         if reason.is_none() {
@@ -30,7 +30,7 @@ pub(super) fn new(program: &Program, request: &Request, stuck: &HashSet<PieceId>
     let relays = relays(program, &reasons, request);
     relays.iter().for_each(|relay| reasons[relay.index()] = None);
     let mut plan =
-        Plan::without(program, reasons, Hardenings { fptr: true, ..request.hardenings }, stuck);
+        plan_without(program, reasons, Hardenings { fptr: true, ..request.hardenings }, stuck);
     // They stay among the pieces, and yet are not hardened.
     relays.iter().for_each(|relay| plan.reasons[relay.index()] = Some(Reason::NoInstrumentation));
     plan

@@ -13,7 +13,7 @@ use crate::asm::INT3;
 use crate::runtime::{Import, Runtime};
 
 /// The section of the descriptor.
-pub const SECTION: &str = ".elfsplit.pic";
+pub const SECTION: &str = rewrite::PIC_SECTION;
 const SYMBOL: &str = "__elfsplit_pic";
 const MAGIC: &[u8; 8] = b"esmoving";
 const BOUNDS_OFFSET: u32 = 24;

@@ -3,7 +3,7 @@
 use elfmodel::code::{Copies, PieceId, Program};
 
 use super::Hardenings;
-use super::jump_tables::JumpTables;
+use super::jump_tables;
 use crate::passes::fptr;
 
 /// The sections that are lists of places and nothing else.
@@ -21,7 +21,7 @@ const LISTS: [&str; 9] = [
 
 /// The functions with an annotation that could not follow into a hardened copy, and its place.
 pub(super) fn obstacles(program: &Program, hardenings: Hardenings) -> Vec<(PieceId, String)> {
-    let jump_tables = JumpTables::find(program);
+    let jump_tables = jump_tables::find(program);
     let obstacles = program.pointers.iter().filter_map(|pointer| {
         let kind = program.object[pointer.section].name.strip_prefix(".discard.")?;
         let label = pointer.target.label()?;

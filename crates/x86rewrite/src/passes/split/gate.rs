@@ -47,7 +47,6 @@ pub(super) fn insert(context: &mut Context, base: PieceId, hardened: PieceId) ->
         None => tail_keeping_flags(&mut asm, decide, back, hardened),
     }
     patches.append(asm.finish());
-    context.counts.gates += 1;
     Ok(patches)
 }
 

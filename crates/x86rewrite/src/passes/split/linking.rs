@@ -34,17 +34,6 @@ const DIRECT: [&str; 5] = ["__x86_", "__fentry__", "__SCT__", "__stack_chk_fail"
 /// Call depth tracking writes its code into the NOPs before whatever a call leads to.
 const PADDING: [u8; 16] = [0x90; 16];
 
-/// Makes local the copies of weak functions, which the link may yet replace.
-pub(super) fn localize_weak(program: &mut Program, copies: &[PieceId]) {
-    for &copy in copies {
-        for &(symbol, _) in &program.pieces[copy.index()].symbols {
-            if program.object[symbol].binding == STB_WEAK {
-                program.object[symbol].binding = STB_LOCAL;
-            }
-        }
-    }
-}
-
 /// The symbol that a branch names, unless the kernel patches the branch or computes from it.
 pub(crate) fn free_callee(program: &Program, insn: &Insn) -> Option<SymbolId> {
     if !matches!(insn.flow, Flow::Call | Flow::Jump) || insn.is(Traits::FIXED) {

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use elfmodel::code::{Kind, Mark, Program, Role, Target};
+use elfmodel::code::{Kind, Mark, Program, Role, Target, Traits};
 use elfmodel::elf::constants::STB_LOCAL;
 use elfmodel::elf::{Section, SymbolId};
 use elfmodel::tables::pointers::Pointer;
 
 use super::CallGraph;
 use super::nodes::is_trampoline;
-use crate::passes::split::jump_tables::JumpTables;
+use crate::jump_tables::JumpTables;
 
 /// The indices of those functions, some of them more than once.
 pub(super) fn find(program: &Program, graph: &CallGraph, jump_tables: &JumpTables) -> Vec<usize> {
@@ -18,6 +18,7 @@ pub(super) fn find(program: &Program, graph: &CallGraph, jump_tables: &JumpTable
         let is_trampoline = is_trampoline(program, piece);
         let taken = program
             .operands_in(piece)
+            .filter(|(insn, _)| !insn.is(Traits::ONLY_CALLS))
             .filter(|(_, operand)| operand.role == Role::Address || is_trampoline);
         entries.extend(taken.filter_map(|(_, operand)| pointee(program, graph, operand.target)));
     }
@@ -33,7 +34,7 @@ pub(super) fn find(program: &Program, graph: &CallGraph, jump_tables: &JumpTable
 }
 
 /// The function that a call through this address would enter.
-pub(super) fn pointee(program: &Program, graph: &CallGraph, target: Target) -> Option<usize> {
+pub fn pointee(program: &Program, graph: &CallGraph, target: Target) -> Option<usize> {
     let label = target.label()?;
     // Code without symbols may hold several functions.
     if program[program.piece_of(label)].kind == Kind::Unnamed {
@@ -44,7 +45,7 @@ pub(super) fn pointee(program: &Program, graph: &CallGraph, target: Target) -> O
 }
 
 /// Whether a section lists exports.
-pub(super) fn lists_exports(section: &Section) -> bool {
+pub fn lists_exports(section: &Section) -> bool {
     section.name.contains("__ksymtab") || section.name == ".export_symbol"
 }
 

@@ -49,7 +49,7 @@ pub struct LeftAlone {
 
 impl LeftAlone {
     /// Every function that has a reason. `reasons` go by piece, and only those of owners count.
-    pub(crate) fn list(program: &Program, reasons: &[Option<Reason>]) -> Vec<Self> {
+    pub fn list(program: &Program, reasons: &[Option<Reason>]) -> Vec<Self> {
         let mut names = vec![Vec::new(); program.pieces.len()];
         for piece in program.piece_ids().filter(|&id| reasons[program.owner(id).index()].is_some())
         {

@@ -5,7 +5,7 @@ use elfmodel::elf::SymbolId;
 
 use super::nodes::is_trampoline;
 use super::{CallGraph, Callee, Site, library};
-use crate::passes::split::jump_tables::JumpTables;
+use crate::jump_tables::JumpTables;
 
 pub(super) fn find(program: &Program, graph: &CallGraph, jump_tables: &JumpTables) -> Vec<Site> {
     let mut sites = Vec::new();
@@ -19,8 +19,9 @@ pub(super) fn find(program: &Program, graph: &CallGraph, jump_tables: &JumpTable
                     direct_callee(program, graph, caller, insn)
                 }
                 Flow::IndirectCall | Flow::IndirectJump => {
-                    let is_call =
-                        !is_paravirtual(program, insn) && !jump_tables.serves(piece, index);
+                    let is_call = !is_paravirtual(program, insn)
+                        && !insn.is(Traits::TRACE)
+                        && !jump_tables.serves(piece, index);
                     is_call.then_some(Callee::Indirect)
                 }
                 _ => None,
@@ -33,7 +34,7 @@ pub(super) fn find(program: &Program, graph: &CallGraph, jump_tables: &JumpTable
 }
 
 /// Whether an instruction is `call *pv_ops+N(%rip)`, which stands for a privileged instruction.
-pub(crate) fn is_paravirtual(program: &Program, insn: &Insn) -> bool {
+pub fn is_paravirtual(program: &Program, insn: &Insn) -> bool {
     insn.flow == Flow::IndirectCall
         && program.operands(insn).iter().any(|operand| {
             matches!(operand.target, Target::Symbol { symbol, .. } if program.object[symbol].name == "pv_ops")

@@ -7,11 +7,14 @@ use elfmodel::{Error, Result};
 
 use super::Hardenings;
 
-pub(crate) const SECTION: &str = ".elfsplit";
-pub(crate) const SYMBOL: &str = "__elfsplit_descriptor";
-/// The bytes of a descriptor, and those before its two addresses.
-pub(crate) const SIZE: usize = 40;
-pub(crate) const HEADER_SIZE: usize = 24;
+/// The section of the descriptors.
+pub const SECTION: &str = ".elfsplit";
+/// The local symbol of each.
+pub const SYMBOL: &str = "__elfsplit_descriptor";
+/// The bytes of a descriptor on x86-64.
+pub const SIZE: usize = 40;
+/// The bytes before its two addresses.
+pub const HEADER_SIZE: usize = 24;
 const MAGIC: &[u8; 8] = b"elfsplit";
 /// In the place of the version, until the prologues are in.
 const UNFINISHED: u32 = 0;
@@ -37,8 +40,8 @@ impl Descriptor {
         let ([magic, words, label, ..], _) = object[section].data.as_chunks::<8>() else {
             return Err(Error::Damaged(format!("{SECTION} is cut short")));
         };
-        let words = u64::from_le_bytes(*words);
-        let (version, bits) = (words as u32, words >> 32);
+        let layout = object.layout();
+        let (version, bits) = (layout.read_u32(words), layout.read_u32(&words[4..]).into());
         if magic == MAGIC && version == UNFINISHED {
             return Err(Error::Unsupported(
                 "it is split but for its prologues; run `elfsplit prologues`".into(),
@@ -50,22 +53,23 @@ impl Descriptor {
                 Self::VERSION
             )));
         }
-        Ok(Some(Self { hardenings: hardenings(bits), label: !u64::from_le_bytes(*label) }))
+        Ok(Some(Self { hardenings: hardenings(bits), label: !layout.read_u64(*label) }))
     }
 
-    pub(crate) fn add_to(self, program: &mut Program, hardened_start: Label, hardened_end: Label) {
+    /// Adds the descriptor of the hardened code between two labels.
+    pub fn add_to(self, program: &mut Program, hardened_start: Label, hardened_end: Label) {
         let section = add_section(program, hardened_start);
         self.write(program, section, Some((hardened_start.into(), hardened_end.into())));
     }
 
     /// Adds the descriptor of code that lacks its prologues, which `elfsplit.ko` refuses.
-    pub(super) fn add_unfinished_to(self, program: &mut Program, hardened_start: Label) {
+    pub fn add_unfinished_to(self, program: &mut Program, hardened_start: Label) {
         let section = add_section(program, hardened_start);
         self.write(program, section, None);
     }
 
     /// Fills a section. Only a finished descriptor has the bounds of its code, and a label.
-    pub(crate) fn write(
+    pub fn write(
         self,
         program: &mut Program,
         section: SectionId,
@@ -76,17 +80,23 @@ impl Descriptor {
         // Inverted, so that the label itself stands only before hardened functions.
         let (version, label) =
             if bounds.is_some() { (Self::VERSION, !self.label) } else { (UNFINISHED, 0) };
-        let fields =
-            [&MAGIC[..], &version.to_le_bytes(), &bits.to_le_bytes(), &label.to_le_bytes()];
+        let layout = program.object.layout();
+        let size = HEADER_SIZE + 2 * layout.pointer_size();
+        let fields = [
+            &MAGIC[..],
+            &layout.u32_bytes(version),
+            &layout.u32_bytes(bits),
+            &layout.u64_bytes(label),
+        ];
         program.object[section].data = fields.concat().into();
         if let Some((start, end)) = bounds {
             program.append_pointer(section, start);
             program.append_pointer(section, end);
         }
-        program.object[section].data.to_mut().resize(SIZE, 0);
+        program.object[section].data.to_mut().resize(size, 0);
 
         let mut symbol = Symbol::new(SYMBOL, STB_LOCAL, STT_OBJECT, Place::Section(section));
-        symbol.size = SIZE as u64;
+        symbol.size = size as u64;
         program.object.add_symbol(symbol);
     }
 
@@ -103,7 +113,7 @@ impl Descriptor {
 }
 
 /// The same, but refuses an object of which any part has its prologues.
-pub(crate) fn require_unfinished(object: &Object) -> Result<Option<Hardenings>> {
+pub fn require_unfinished(object: &Object) -> Result<Option<Hardenings>> {
     let hardenings = Descriptor::read_unfinished(object);
     if hardenings.is_none() && object.find_section(SECTION).is_some() {
         let cause = "it has prologues already; split each of its objects with --no-prologues";

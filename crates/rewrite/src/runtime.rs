@@ -4,40 +4,53 @@ use elfmodel::elf::constants::STB_LOCAL;
 use elfmodel::elf::{Object, SymbolId};
 use elfmodel::{Result, imports, modinfo};
 
-use crate::asm::REGISTER_NAMES;
-
 /// The name of the companion module.
 pub const MODULE: &str = "elfsplit";
 
-pub(crate) const PREFIX: &str = "__elfsplit_";
+/// The start of the name of each of its symbols.
+pub const PREFIX: &str = "__elfsplit_";
 
 /// A symbol of the companion module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Import {
+#[non_exhaustive]
+pub enum Import {
     /// The static key that is on while anything is bound.
     Bound,
     /// The per-CPU byte that is zero while nothing on this CPU is bound.
     Context,
+    /// Chooses the copy.
     Gate,
+    /// The same for a gate that has pushed the flags.
     GatePushed,
+    /// Stops a function whose probe of the stack has faulted.
     StackExhausted,
+    /// Checks a frame of variable size.
     StackCheck,
+    /// Clears one.
     StackClear,
-    /// Checks the function pointer in a register.
-    Check(u8),
+    /// On MIPS32: checks a target, and calls it.
+    Call,
+    /// The same for a jump.
+    Jump,
+    /// Checks the function pointer in the register of this name.
+    Check(&'static str),
     /// In a split kernel: turns the function pointer in `%r11` into its alternate address.
     Alternate,
+    /// Counts a call.
     Probe,
     /// Only shows that the companion can place a module.
     Placed,
     /// Calls a moved function: on a fresh stack or not, with arguments on the stack or not.
     Enter {
+        /// It gets a fresh stack.
         stack: bool,
+        /// It has arguments on the stack.
         arguments: bool,
     },
 }
 
 impl Import {
+    /// The name of its symbol.
     pub fn name(self) -> String {
         let name = match self {
             Self::Bound => "bound",
@@ -48,13 +61,15 @@ impl Import {
             Self::StackCheck => "stack_check",
             Self::StackClear => "stack_clear",
             Self::Alternate => "alternate",
+            Self::Call => "call",
+            Self::Jump => "jump",
             Self::Probe => "probe",
             Self::Placed => "placed",
             Self::Enter { stack: false, arguments: false } => "enter",
             Self::Enter { stack: false, arguments: true } => "enter_args",
             Self::Enter { stack: true, arguments: false } => "enter_stack",
             Self::Enter { stack: true, arguments: true } => "enter_stack_args",
-            Self::Check(register) => &format!("check_{}", REGISTER_NAMES[usize::from(register)]),
+            Self::Check(register) => &format!("check_{register}"),
         };
         format!("{PREFIX}{name}")
     }
@@ -70,7 +85,7 @@ pub fn symbol_version(name: &str) -> u32 {
 
 /// The imports of one object so far.
 #[derive(Default)]
-pub(crate) struct Runtime(Vec<(Import, SymbolId)>);
+pub struct Runtime(Vec<(Import, SymbolId)>);
 
 impl Runtime {
     /// The symbol for an import, which is added on first use.

@@ -1,0 +1,8 @@
+//! Passes over a lifted program. `docs/mips-format.md` describes their results.
+
+mod fptr;
+pub mod got;
+pub mod probes;
+mod routines;
+pub mod split;
+mod stack;

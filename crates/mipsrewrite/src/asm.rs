@@ -34,7 +34,7 @@ pub(crate) fn classify(word: Word) -> (Flow, Traits) {
         let flow = match word {
             Word::NOP => Flow::Nop,
             Word::ERET => Flow::Halt,
-            _ if word.is_special(crate::word::function::BREAK) => Flow::Trap,
+            _ if word.always_traps() => Flow::Trap,
             _ => Flow::Next,
         };
         return (flow, Traits::empty());

@@ -58,6 +58,7 @@ pub(crate) mod function {
     pub const OR: u32 = 0x25;
     pub const SLTU: u32 = 0x2b;
     pub const TLTU: u32 = 0x33;
+    pub const TEQ: u32 = 0x34;
 }
 
 /// An instruction, as a number.
@@ -153,6 +154,11 @@ impl Word {
 
     pub fn with_rs(self, register: Register) -> Self {
         Self(self.0 & !(31 << 21) | u32::from(register) << 21)
+    }
+
+    /// `break`, or the `teq $zero, $zero` of `__builtin_trap`.
+    pub fn always_traps(self) -> bool {
+        self.is_special(function::BREAK) || self.0 & !0xffc0 == function::TEQ
     }
 
     pub fn is_special(self, function: u32) -> bool {

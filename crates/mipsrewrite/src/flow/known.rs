@@ -8,7 +8,7 @@ use elfmodel::elf::constants::{R_MIPS_HI16, R_MIPS_LO16};
 use rustc_hash::FxHashMap;
 
 use super::Routine;
-use super::routine::Node;
+use super::routine::{Node, Way};
 use crate::asm::SLOT;
 use crate::word::{AT, KEPT_BY_CALLEES, RA, Registers, T4, V1, bit, op};
 
@@ -112,8 +112,12 @@ impl Search<'_> {
                 self.step(&mut state, node, SLOT);
             }
             while let Some(edge) = edges.next_if(|edge| edge.from == number) {
-                self.meet(edge.to, &state);
-                if let Some(before) = before.as_ref().filter(|_| edge.is_fault) {
+                let mut arriving = state;
+                if edge.way == Way::BySlot {
+                    self.step(&mut arriving, &routine.nodes[edge.to - 1], SLOT);
+                }
+                self.meet(edge.to, &arriving);
+                if let Some(before) = before.as_ref().filter(|_| edge.way == Way::Fault) {
                     self.meet(edge.to, before);
                 }
             }

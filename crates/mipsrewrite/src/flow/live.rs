@@ -3,7 +3,7 @@
 use elfmodel::code::{Flow, Traits};
 
 use super::Routine;
-use super::routine::Node;
+use super::routine::{Node, Way};
 use crate::word::{ARGUMENTS, AT, KEPT_BY_CALLEES, RA, RESULTS, Registers, Word, bit};
 
 /// What it means for a value to matter.
@@ -54,6 +54,8 @@ impl Liveness {
         let mut this = Self { sense, before: vec![0; routine.nodes.len()] };
         let mut sources: Vec<_> = routine.edges.iter().map(|edge| (edge.to, edge.from)).collect();
         sources.sort_unstable();
+        let mut is_target = vec![false; routine.nodes.len()];
+        sources.iter().for_each(|&(to, _)| is_target[to] = true);
         let mut pending: Vec<_> = (0..routine.nodes.len()).collect();
         let mut is_pending = vec![true; pending.len()];
         while let Some(number) = pending.pop() {
@@ -67,7 +69,7 @@ impl Liveness {
                     pending.push(source);
                 }
             };
-            if routine.nodes[number].insn.is(Traits::TARGET) || number + 1 == routine.nodes.len() {
+            if is_target[number] {
                 let first = sources.partition_point(|&(to, _)| to < number);
                 sources[first..]
                     .iter()
@@ -92,14 +94,23 @@ impl Liveness {
         };
         // A fault leaves the registers as they were.
         let faults = has_edges(node).then(|| routine.edges_from(number)).into_iter().flatten();
-        faults.filter(|edge| edge.is_fault).fold(before, |all, edge| all | self.before[edge.to])
+        faults
+            .filter(|edge| edge.way == Way::Fault)
+            .fold(before, |all, edge| all | self.before[edge.to])
     }
 
     /// What matters on the paths that run the slot, and on the one that a likely branch takes past it.
     fn after_slot(&self, routine: &Routine, number: usize) -> (Registers, Registers) {
         let node = &routine.nodes[number];
         let edges = (has_edges(node)).then(|| routine.edges_from(number)).into_iter().flatten();
-        let mut taken = edges.fold(0, |all, edge| all | self.before[edge.to]);
+        let mut taken = edges.fold(0, |all, edge| {
+            let slot = if edge.way == Way::BySlot {
+                routine.nodes[edge.to - 1].words[1]
+            } else {
+                Word::NOP
+            };
+            all | self.through(slot, self.before[edge.to])
+        });
         let next = if node.goes_on() { self.before[number + 1] } else { 0 };
         let for_caller = if self.sense == Sense::Read { KEPT_BY_CALLEES } else { 0 };
         if node.leaves {

@@ -48,7 +48,7 @@ fn mark_mere_callees(program: &mut Program, routine: &Routine) {
         let word = word_at(program, &node.insn, field);
         let is_taken = match kind {
             R_MIPS_HI16 => false,
-            R_MIPS_LO16 if word.opcode() == op::ADDIU => {
+            R_MIPS_LO16 if word.opcode() == op::ADDIU && !node.insn.is(Traits::FIXED) => {
                 let escapes = escapes.get_or_insert_with(|| Liveness::of_addresses(routine));
                 escapes.after_word(routine, number, field) & bit(word.rt()) != 0
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use elfmodel::code::{Flow, Insn, Kind, Label, PieceId, Program, Role, Traits};
+use elfmodel::code::{Flow, Insn, Kind, Label, Mark, PieceId, Program, Role, Target, Traits};
 use rustc_hash::FxHashSet;
 
 use crate::asm::words;
@@ -40,8 +40,16 @@ impl Node {
 pub(crate) struct Edge {
     pub from: usize,
     pub to: usize,
-    /// Whether the instruction may not have run.
-    pub is_fault: bool,
+    pub way: Way,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    Taken,
+    /// The instruction may not have run.
+    Fault,
+    /// It leads into the slot of the node before, as the kernel's 64-bit division does.
+    BySlot,
 }
 
 /// One function. Its last node is no instruction: jumps through tables lead by it to their targets.
@@ -133,7 +141,7 @@ impl Routines {
             }));
             // Assembly may be entered at any of its symbols.
             for &(_, mark) in &program[piece].symbols {
-                if let elfmodel::code::Mark::Inner(label, _) = mark {
+                if let Mark::Inner(label, _) = mark {
                     let number = routine.starts[routine.starts.len() - 1].1
                         + program.locate(label).1.unwrap_or(0);
                     routine.nodes[number].is_entry = true;
@@ -158,24 +166,26 @@ impl Routines {
                 });
                 match to.filter(|&to| to != 0 || insn.flow != Flow::Call) {
                     Some(to) => {
-                        // A branch into a slot runs half of that instruction.
-                        let is_whole =
-                            matches!(operand.target, elfmodel::code::Target::Code { delta: 0, .. });
-                        routine.nodes[(to + 1).min(hub - 1)].is_entry |= !is_whole;
+                        let is_whole = matches!(operand.target, Target::Code { delta: 0, .. });
+                        let way = match operand.role {
+                            _ if !is_whole && to + 1 < hub => Way::BySlot,
+                            Role::Detour => Way::Fault,
+                            _ => Way::Taken,
+                        };
                         routine.edges.push(Edge {
                             from,
-                            to,
-                            is_fault: operand.role == Role::Detour,
+                            to: to + usize::from(way == Way::BySlot),
+                            way,
                         });
                     }
                     None => routine.nodes[from].leaves |= insn.flow != Flow::Call,
                 }
             }
             if insn.flow == Flow::IndirectJump {
-                routine.edges.push(Edge { from, to: hub, is_fault: false });
+                routine.edges.push(Edge { from, to: hub, way: Way::Taken });
             }
             if insn.is(Traits::TARGET) && self.addressed.contains(&insn.label) {
-                cases.push(Edge { from: hub, to: from, is_fault: false });
+                cases.push(Edge { from: hub, to: from, way: Way::Taken });
             }
         }
         // A jump that is no tail call stays in a function that has somewhere to go.

@@ -174,7 +174,7 @@ impl Code {
         let ends = |word: Word| word.branch().is_some_and(|branch| !branch.is_conditional);
         let follows_end = last.is_none_or(|last| {
             let before = last.checked_sub(1).map(|before| self.words[before]);
-            self.words[last].is_special(function::BREAK)
+            self.words[last].always_traps()
                 || ends(self.words[last]) && last + 1 < at
                 || before.is_some_and(ends)
         });

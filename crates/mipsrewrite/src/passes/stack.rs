@@ -58,7 +58,16 @@ fn classify(word: Word) -> Option<Change> {
 
 /// Every change in a piece, with the index of its instruction. The tracer gives back what it is given.
 pub(super) fn changes(program: &Program, piece: PieceId) -> Vec<(usize, Change)> {
-    let body = program[piece].body.iter().enumerate().filter(|(_, insn)| !insn.is(Traits::TRACE));
+    let body = &program[piece].body;
+    let is_tracers = |index: usize| {
+        // Unoptimized code leaves the slot empty.
+        let has_empty_slot = |call: &Insn| words(program, call)[1] == Word::NOP;
+        body[index].is(Traits::TRACE)
+            || body
+                .get(index + 1)
+                .is_some_and(|next| next.is(Traits::TRACE) && has_empty_slot(next))
+    };
+    let body = body.iter().enumerate().filter(|&(index, _)| !is_tracers(index));
     body.filter_map(|(index, insn)| {
         Some((index, words(program, insn).into_iter().find_map(classify)?))
     })

@@ -124,7 +124,9 @@ impl Plan {
         let (from, to) = (program.owner(piece), program.owner(program.piece_of(label)));
         let obstacle = |what| move || Reason::Obstacle(what, program.describe(insn.label));
         if from == to && operand.role.is_edge() {
-            if delta != 0 {
+            // On MIPS32 that is a delay slot, and no check goes before a branch whose slot is a target.
+            let is_slot = program.object.layout().is_mips() && label != program[to].entry();
+            if delta != 0 && !is_slot {
                 self.leave_alone(to, obstacle("a jump into the middle of an instruction"));
             }
         } else if operand.role == Role::Memory {

@@ -53,7 +53,7 @@ SYM_FUNC_START_LOCAL(__elfsplit_enter_pointer)
 SYM_FUNC_END(__elfsplit_enter_pointer)
 
 /* Has no hardened copy, so a violation below it returns here, with 0. */
-SYM_FUNC_START(__elfsplit_call)
+SYM_FUNC_START(__elfsplit_run)
 	call	__elfsplit_enter_pointer
 	RET
-SYM_FUNC_END(__elfsplit_call)
+SYM_FUNC_END(__elfsplit_run)

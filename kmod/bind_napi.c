@@ -29,7 +29,7 @@ bool elfsplit_interface_is_listed(const struct net_device *device)
 /* Returns 0 to ask for after_poll(). Softirqs are off in between, so both run on one CPU. */
 static int before_poll(struct kretprobe_instance *instance, struct pt_regs *regs)
 {
-	const struct napi_struct *napi = (const struct napi_struct *)regs_get_kernel_argument(regs, 0);
+	const struct napi_struct *napi = (const struct napi_struct *)elfsplit_first_argument(regs);
 
 	if (!napi->dev || !elfsplit_interface_is_listed(napi->dev))
 		return 1;

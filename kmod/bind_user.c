@@ -31,7 +31,7 @@ void elfsplit_rebind_user(struct task_struct *task)
 
 static int on_commit_creds(struct kprobe *probe, struct pt_regs *regs)
 {
-	const struct cred *new = (const struct cred *)regs_get_kernel_argument(regs, 0);
+	const struct cred *new = (const struct cred *)elfsplit_first_argument(regs);
 
 	assign_bit(ELFSPLIT_BY_USER, elfsplit_bindings_of(current), is_listed(new));
 	elfsplit_refresh_this_cpu();

@@ -70,13 +70,14 @@ static struct elfsplit_probe *indirect_counter(struct elfsplit_table *table,
 {
 	struct elfsplit_probe *counters = elfsplit_part(table, indirect, struct elfsplit_probe);
 	const struct elfsplit_probe wanted = { .offset = probe->offset, .callee = callee };
-	u32 first = hash_64(wanted.key, 32), i;
+	const s64 wanted_key = wanted.key.counter;
+	u32 first = hash_64(wanted_key, 32), i;
 
 	for (i = 0; i < table->indirect.count; i++) {
 		struct elfsplit_probe *counter = &counters[(first + i) & (table->indirect.count - 1)];
-		u64 key = READ_ONCE(counter->key) ?: cmpxchg(&counter->key, 0, wanted.key);
+		s64 key = atomic64_read(&counter->key) ?: atomic64_cmpxchg(&counter->key, 0, wanted_key);
 
-		if (!key || key == wanted.key)
+		if (!key || key == wanted_key)
 			return counter;
 	}
 	return NULL;

@@ -4,17 +4,13 @@
 
 #include "compat.h"
 
-/* What a stack check leaves free. The rewriter's stack_check.rs has the same number. */
-#define ELFSPLIT_STACK_MARGIN	3072
-
 /* The checks that can stop hardened code. */
 #define ELFSPLIT_CHECK_STACK	0
 #define ELFSPLIT_CHECK_FPTR	1
 #define ELFSPLIT_CHECKS		2
 
-/* The cache of good targets: sets of two pointers, so that an address masked is a set's offset. */
-#define ELFSPLIT_TARGET_SETS	8192
-#define ELFSPLIT_TARGET_MASK	((ELFSPLIT_TARGET_SETS - 1) << 4)
+/* The bits of an address that choose its set in the cache of good targets. */
+#define ELFSPLIT_TARGET_MASK	((ELFSPLIT_TARGET_SETS - 1) << ELFSPLIT_TARGET_SHIFT)
 
 #ifndef __ASSEMBLY__
 
@@ -34,6 +30,7 @@
 /* Only code that the compiler drops uses these. */
 DECLARE_STATIC_KEY_FALSE(elfsplit_binds_interrupts);
 DECLARE_STATIC_KEY_FALSE(elfsplit_binds_interfaces);
+void *elfsplit_target_from(const void *site, void *function);
 #endif
 
 /* Guards every change of a binding, and the gates' state. */
@@ -78,15 +75,10 @@ void elfsplit_let_ftrace_go(void);
 
 /* gate.c */
 
-/* In the order in which entry.S pushes and loads them. */
-struct elfsplit_callee_saved {
-	unsigned long rbx, rbp, r12, r13, r14, r15;
-};
-
 /* The state in which hardened code was entered, for returning from there at once. */
 struct elfsplit_checkpoint {
 	struct elfsplit_callee_saved registers;
-	/* The caller's stack pointer, just above the return address. */
+	/* The caller's stack pointer, as the return leaves it. */
 	unsigned long sp;
 	/* The place of the call as it was loaded, past any wrapper. */
 	unsigned long caller;
@@ -101,6 +93,7 @@ DECLARE_PER_CPU(unsigned long, elfsplit_entries);
 
 bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp,
 			  unsigned long ip);
+bool elfsplit_gate_anywhere(const struct elfsplit_callee_saved *registers, unsigned long sp);
 struct elfsplit_checkpoint *elfsplit_checkpoint_at(unsigned long sp);
 void elfsplit_forget_task_checkpoints(void);
 int elfsplit_gate_init(void);
@@ -195,9 +188,6 @@ void elfsplit_record_note(struct module *module, unsigned long state);
 
 /* fptr.c */
 
-extern unsigned long elfsplit_good_targets[ELFSPLIT_TARGET_SETS][2];
-
-void elfsplit_check_target(unsigned long target, unsigned long ip);
 void elfsplit_forget_targets(void);
 
 /* violation.c */
@@ -205,13 +195,18 @@ void elfsplit_forget_targets(void);
 extern const char *const elfsplit_check_names[ELFSPLIT_CHECKS];
 extern atomic_long_t elfsplit_violations[ELFSPLIT_CHECKS];
 
-void elfsplit_violation(int check, unsigned long ip, const char *cause);
-void elfsplit_stack_violation(unsigned long return_address);
-long elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
-			 const struct elfsplit_checkpoint *checkpoint);
+void elfsplit_stop(int check, unsigned long ip, const char *cause,
+		   const struct elfsplit_checkpoint *entry);
+u64 elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
+			const struct elfsplit_checkpoint *checkpoint);
 void elfsplit_end_task(int check, unsigned long ip, const char *cause);
 
-/* entry.S: these go on in the two functions above, further up the stack. */
+/* violation_x86.c */
+
+void elfsplit_violation(int check, unsigned long ip, const char *cause);
+void elfsplit_stack_violation(unsigned long return_address);
+
+/* entry.S, entry_mips.S: these go on in elfsplit_fail_entry() and elfsplit_end_task(). */
 
 void elfsplit_rewind_to_entry(int check, unsigned long ip, const char *cause,
 			      const struct elfsplit_checkpoint *checkpoint, unsigned long sp);
@@ -238,13 +233,6 @@ void elfsplit_unhook(enum elfsplit_tracepoint tracepoint, void *probe);
 void elfsplit_make_task_dead(int signal);
 void *elfsplit_find_function(const char *name);
 int elfsplit_symbols_init(void);
-
-int elfsplit_find_moving_symbols(void);
-struct vm_struct *elfsplit_get_vm_area(unsigned long size, unsigned long flags, unsigned long start,
-				       unsigned long end);
-enum bug_trap_type elfsplit_report_bug(unsigned long address, struct pt_regs *regs);
-struct kprobe_blacklist_entry *elfsplit_ban_kprobes(unsigned long start, unsigned long end);
-void elfsplit_allow_kprobes(struct kprobe_blacklist_entry *ban);
 
 /* status.c, sysfs.c */
 

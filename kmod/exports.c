@@ -15,8 +15,14 @@
 	EXPORT_SYMBOL(__elfsplit_##name)
 
 ELFSPLIT_EXPORT(bound);
-ELFSPLIT_EXPORT(context);
 ELFSPLIT_EXPORT(gate);
+ELFSPLIT_EXPORT(probe);
+
+#ifdef CONFIG_MIPS
+ELFSPLIT_EXPORT(call);
+ELFSPLIT_EXPORT(jump);
+#else
+ELFSPLIT_EXPORT(context);
 ELFSPLIT_EXPORT(gate_pushed);
 ELFSPLIT_EXPORT(stack_exhausted);
 ELFSPLIT_EXPORT(stack_check);
@@ -36,9 +42,9 @@ ELFSPLIT_EXPORT(check_r12);
 ELFSPLIT_EXPORT(check_r13);
 ELFSPLIT_EXPORT(check_r14);
 ELFSPLIT_EXPORT(check_r15);
-ELFSPLIT_EXPORT(probe);
 ELFSPLIT_EXPORT(placed);
 ELFSPLIT_EXPORT(enter);
 ELFSPLIT_EXPORT(enter_args);
 ELFSPLIT_EXPORT(enter_stack);
 ELFSPLIT_EXPORT(enter_stack_args);
+#endif

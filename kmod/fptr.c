@@ -1,64 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
-/*
- * Judges the target of an indirect branch in hardened code, when the cache that entry.S reads does
- * not have it. Only the entry of a function is good.
- */
+/* The cache of good targets, and the verdicts that all architectures share. */
 
 #include <linux/bsearch.h>
 #include <linux/jump_label.h>
-#include <linux/kallsyms.h>
-#include <linux/uaccess.h>
-#include <asm/desc.h>
-#include <asm/text-patching.h>
 
-#include "elfsplit.h"
-#include "moving.h"
-
-/* The longest way from an entry to its gate: endbr64 and the call of __fentry__. */
-#define MAX_PREAMBLE 9
+#include "fptr.h"
 
 /* Any CPU writes whole words here without a lock: each is a good target or matches nothing. */
-unsigned long elfsplit_good_targets[ELFSPLIT_TARGET_SETS][2] __aligned(16);
+unsigned long elfsplit_good_targets[ELFSPLIT_TARGET_SETS][ELFSPLIT_TARGET_WAYS] __aligned(16);
 
 DECLARE_STATIC_KEY_FALSE(__elfsplit_bound);
 
-struct verdict {
-	/* What is wrong with the target, or NULL. */
-	const char *cause;
-	/* Whether it stays good until a module comes or goes. */
-	bool lasts;
-};
-
-#define GOOD		((struct verdict) { .lasts = true })
-#define GOOD_FOR_NOW	((struct verdict) { })
-#define BAD(text)	((struct verdict) { .cause = (text) })
-
 void elfsplit_forget_targets(void)
 {
-	unsigned int set;
+	unsigned int set, way;
 
 	for (set = 0; set < ELFSPLIT_TARGET_SETS; set++) {
 		/* A value that belongs in another set. Zero would let a null pointer pass. */
 		unsigned long nothing = set ? 0 : ELFSPLIT_TARGET_MASK;
 
-		WRITE_ONCE(elfsplit_good_targets[set][0], nothing);
-		WRITE_ONCE(elfsplit_good_targets[set][1], nothing);
+		for (way = 0; way < ELFSPLIT_TARGET_WAYS; way++)
+			WRITE_ONCE(elfsplit_good_targets[set][way], nothing);
 	}
 }
 
-static void remember(unsigned long target)
+/* Puts a target in place of the older of two ways. */
+void elfsplit_remember_target(unsigned long target, unsigned int first_way)
 {
-	unsigned long *set = elfsplit_good_targets[(target & ELFSPLIT_TARGET_MASK) / 16];
+	unsigned int set = (target & ELFSPLIT_TARGET_MASK) >> ELFSPLIT_TARGET_SHIFT;
+	unsigned long *ways = &elfsplit_good_targets[set][first_way];
 
-	WRITE_ONCE(set[1], READ_ONCE(set[0]));
-	WRITE_ONCE(set[0], target);
-}
-
-static unsigned long word_at(unsigned long address)
-{
-	unsigned long word;
-
-	return get_kernel_nofault(word, (unsigned long *)address) ? 0 : word;
+	WRITE_ONCE(ways[1], READ_ONCE(ways[0]));
+	WRITE_ONCE(ways[0], target);
 }
 
 /* The hardened copy of the function at target, by its alternate address and its label, or 0. */
@@ -68,10 +41,11 @@ static unsigned long hardened_copy(const struct elfsplit_module *split, unsigned
 	unsigned int i;
 
 	for (i = 0; i < ARRAY_SIZE(paddings); i++) {
-		unsigned long copy = word_at(target - paddings[i] - 8);
+		unsigned long copy = word_at(target - paddings[i] - sizeof(long));
 		const struct elfsplit_descriptor *descriptor = elfsplit_descriptor_of(split, copy);
 
-		if (descriptor && word_at(copy - paddings[i] - 16) == ~descriptor->inverted_label)
+		if (descriptor && word_at(copy - paddings[i] - 2 * sizeof(long)) ==
+				  (unsigned long)~descriptor->inverted_label)
 			return copy;
 	}
 	return 0;
@@ -86,7 +60,7 @@ static int compare_with_gate(const void *entry_address, const void *element)
 	/* The loader has sorted the jump labels by key, then by address. */
 	if (key != (unsigned long)&__elfsplit_bound)
 		return (unsigned long)&__elfsplit_bound < key ? -1 : 1;
-	return code < entry ? 1 : code > entry + MAX_PREAMBLE ? -1 : 0;
+	return code < entry ? 1 : code > entry + ELFSPLIT_MAX_PREAMBLE ? -1 : 0;
 }
 
 static bool has_gate(const struct module *module, unsigned long entry)
@@ -95,78 +69,27 @@ static bool has_gate(const struct module *module, unsigned long entry)
 		       sizeof(struct jump_entry), compare_with_gate);
 }
 
-/* KVM calls the host's own stubs for interrupts that arrive in a guest. Those share one symbol. */
-static bool is_interrupt_entry(unsigned long target)
+/* Returns whether the target is a function of a split module, and only then gives a verdict. */
+bool elfsplit_judge_split(unsigned long target, struct verdict *verdict)
 {
-	struct desc_ptr table;
-	unsigned long offset;
-	gate_desc gate;
+	const struct elfsplit_module *split = elfsplit_module_at(target);
+	unsigned long copy = split ? hardened_copy(split, target) : 0;
 
-	store_idt(&table);
-	for (offset = 0; offset + sizeof(gate) - 1 <= table.size; offset += sizeof(gate)) {
-		if (!copy_from_kernel_nofault(&gate, (void *)table.address + offset, sizeof(gate)) &&
-		    gate.bits.p && gate_offset(&gate) == target)
-			return true;
-	}
-	return false;
+	if (!copy)
+		return false;
+	/* No honest pointer leads to a function without a gate, and a call might go on in base code. */
+	if (copy != target && !has_gate(split->module, target))
+		*verdict = BAD("leads to a function whose address is never taken");
+	else
+		*verdict = GOOD_AND_SPLIT;
+	return true;
 }
 
-/* Unsplit code has no labels, but kallsyms knows where its functions start. */
-static noinline struct verdict judge_by_symbol(unsigned long target, bool is_writable)
+/* Unsplit code has no labels, but kallsyms knows where its functions start. Takes sprint_symbol()'s text. */
+struct verdict elfsplit_judge_symbol(const char *name)
 {
-	char name[KSYM_SYMBOL_LEN];
-
-	sprint_symbol(name, target);
-	if (!strchr(name, '+')) {
-		/* Classic BPF filters and hypercall pages have no symbol. Freed BPF is all int3. */
-		if (is_writable || (u8)word_at(target) == INT3_INSN_OPCODE)
-			return BAD("the pointer leads to no function");
-		return GOOD_FOR_NOW;
-	}
 	if (!strstr(name, "+0x0/") || str_has_prefix(name, "__pfx_") || strstr(name, ".cold"))
-		return is_interrupt_entry(target) ? GOOD :
-		       BAD("the pointer leads into the middle of a function");
+		return BAD("leads into the middle of a function");
 	/* These come and go without notice. */
 	return strstr(name, " [bpf]") || strstr(name, " [__builtin__") ? GOOD_FOR_NOW : GOOD;
-}
-
-static struct verdict judge(unsigned long target)
-{
-	const struct elfsplit_module *split;
-	unsigned long copy;
-	unsigned int level;
-	pte_t *entry;
-
-	if ((long)target >= 0)
-		return BAD(target < PAGE_SIZE ? "the pointer is null" : "the pointer leads to user memory");
-	entry = __is_canonical_address(target, boot_cpu_data.x86_virt_bits) ? lookup_address(target, &level) : NULL;
-	if (!entry || !(pte_flags(*entry) & _PAGE_PRESENT))
-		return BAD("the pointer leads to unmapped memory");
-	if (!pte_exec(*entry))
-		return BAD("the pointer leads to data");
-	if (elfsplit_in_arena(target))
-		return BAD("the pointer leads past the wrappers of moved code");
-
-	split = elfsplit_module_at(target);
-	copy = split ? hardened_copy(split, target) : 0;
-	if (!copy)
-		return judge_by_symbol(target, pte_flags(*entry) & _PAGE_RW);
-	/* Without a gate the call would go on in base code. No honest pointer leads there. */
-	if (copy != target && !has_gate(split->module, target))
-		return BAD("the pointer leads to a function whose address is never taken");
-	return GOOD;
-}
-
-/* Returns only if the branch at ip may go to target. */
-void elfsplit_check_target(unsigned long target, unsigned long ip)
-{
-	struct verdict verdict;
-
-	rcu_read_lock();
-	verdict = judge(target);
-	if (verdict.lasts)
-		remember(target);
-	rcu_read_unlock();
-	if (verdict.cause)
-		elfsplit_violation(ELFSPLIT_CHECK_FPTR, ip, verdict.cause);
 }

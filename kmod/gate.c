@@ -87,7 +87,7 @@ static __always_inline bool decide(const struct elfsplit_callee_saved *registers
 	checkpoint = &open[count - 1];
 	checkpoint->registers = *registers;
 	checkpoint->sp = sp;
-	checkpoint->caller = has_arena ? elfsplit_caller_at(ip, sp) : ((unsigned long *)sp)[-1];
+	checkpoint->caller = has_arena ? elfsplit_caller_at(ip, sp) : elfsplit_return_address(registers, sp);
 	checkpoint->irq_flags = arch_local_save_flags();
 	checkpoint->preempt_count = preempt_count();
 	checkpoint->rcu_depth = rcu_preempt_depth();
@@ -104,10 +104,25 @@ static noinline notrace bool decide_with_arena(const struct elfsplit_callee_save
 notrace bool elfsplit_gate_atomic(const struct elfsplit_callee_saved *registers, unsigned long sp,
 				  unsigned long ip)
 {
-	if (elfsplit_arena.start)
+	if (ELFSPLIT_MOVES && elfsplit_arena.start)
 		return decide_with_arena(registers, sp, ip);
 	return decide(registers, sp, ip, false);
 }
+
+#ifdef CONFIG_MIPS
+/* On x86-64 entry.S does this. Without CONFIG_PREEMPT_COUNT, a spinlock shows only by what it turns off. */
+notrace bool elfsplit_gate_anywhere(const struct elfsplit_callee_saved *registers, unsigned long sp)
+{
+	if (preempt_count() || irqs_disabled())
+		return elfsplit_gate_atomic(registers, sp, 0);
+	if (!this_cpu_read(__elfsplit_context))
+		return false;
+	/* No entry that is still open can have been atomic. */
+	this_cpu_write(elfsplit_checkpoint_counts[0], 0);
+	this_cpu_inc(elfsplit_entries);
+	return true;
+}
+#endif
 
 /* The checkpoint of an entry at this level that is known to be open. Interrupts must be off. */
 struct elfsplit_checkpoint *elfsplit_checkpoint_at(unsigned long sp)

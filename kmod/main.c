@@ -12,9 +12,12 @@ static int __init elfsplit_init(void)
 	if (err)
 		return err;
 	elfsplit_forget_targets();
-	err = elfsplit_modules_init();
+	err = elfsplit_checks_init();
 	if (err)
 		goto exit_gate;
+	err = elfsplit_modules_init();
+	if (err)
+		goto exit_checks;
 	err = elfsplit_process_init();
 	if (err)
 		goto exit_modules;
@@ -37,6 +40,8 @@ exit_process:
 	elfsplit_process_exit();
 exit_modules:
 	elfsplit_modules_exit();
+exit_checks:
+	elfsplit_checks_exit();
 exit_gate:
 	elfsplit_gate_exit();
 	return err;
@@ -49,6 +54,7 @@ static void __exit elfsplit_exit(void)
 	misc_deregister(&elfsplit_calibrate_device);
 	elfsplit_process_exit();
 	elfsplit_modules_exit();
+	elfsplit_checks_exit();
 	elfsplit_gate_exit();
 }
 

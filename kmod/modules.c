@@ -128,7 +128,7 @@ static int add(struct module *module)
 	struct elfsplit_pic *layout;
 	int err = count ? elfsplit_expect_gates() ?: add_split(module, count) : 0;
 
-	if (!err && find_symbols(module, PIC_SYMBOL, &layout, 1)) {
+	if (ELFSPLIT_MOVES && !err && find_symbols(module, PIC_SYMBOL, &layout, 1)) {
 		err = elfsplit_place(module, layout);
 		if (err)
 			remove(module);
@@ -153,7 +153,7 @@ static int on_module(struct notifier_block *block, unsigned long state, void *mo
 		remove(module);
 	mutex_unlock(&elfsplit_modules_mutex);
 	elfsplit_record_note(module, state);
-	if (state == MODULE_STATE_GOING)
+	if (ELFSPLIT_MOVES && state == MODULE_STATE_GOING)
 		elfsplit_note_going(module);
 
 	/* Any module's code, or its init code, is about to be freed, or takes the place of some. */
@@ -172,5 +172,6 @@ int __init elfsplit_modules_init(void)
 void elfsplit_modules_exit(void)
 {
 	unregister_module_notifier(&notifier);
-	elfsplit_placements_exit();
+	if (ELFSPLIT_MOVES)
+		elfsplit_placements_exit();
 }

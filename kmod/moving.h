@@ -24,6 +24,8 @@
 #include <linux/module.h>
 #include <linux/percpu.h>
 
+#include "compat.h"
+
 #define ELFSPLIT_PIC_VERSION	1
 
 #define ELFSPLIT_RERANDOMIZE	BIT(0)
@@ -106,7 +108,7 @@ extern unsigned long elfsplit_page_tables;
 
 static inline bool elfsplit_in_arena(unsigned long address)
 {
-	return address >= elfsplit_arena.start && address < elfsplit_arena.end;
+	return ELFSPLIT_MOVES && address >= elfsplit_arena.start && address < elfsplit_arena.end;
 }
 
 int elfsplit_reserve_arena(void);
@@ -127,6 +129,15 @@ void elfsplit_free_mapping(struct elfsplit_mapping *mapping);
 struct elfsplit_placement *elfsplit_find_mapping(unsigned long address,
 						 const struct elfsplit_mapping **found);
 unsigned long elfsplit_loaded_address(unsigned long address);
+
+/* moving_symbols.c */
+
+int elfsplit_find_moving_symbols(void);
+struct vm_struct *elfsplit_get_vm_area(unsigned long size, unsigned long flags, unsigned long start,
+				       unsigned long end);
+enum bug_trap_type elfsplit_report_bug(unsigned long address, struct pt_regs *regs);
+struct kprobe_blacklist_entry *elfsplit_ban_kprobes(unsigned long start, unsigned long end);
+void elfsplit_allow_kprobes(struct kprobe_blacklist_entry *ban);
 
 /* placement.c */
 

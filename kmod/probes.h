@@ -4,6 +4,7 @@
 #define ELFSPLIT_PROBES_H
 
 #include <linux/atomic.h>
+#include <linux/percpu.h>
 #include <linux/types.h>
 
 #define ELFSPLIT_PROBES_VERSION		1
@@ -26,7 +27,7 @@ struct elfsplit_probe {
 			u32 callee;
 		};
 		/* Of an indirect call's counter: its probe's offset and the callee, or 0. */
-		u64 key;
+		atomic64_t key;
 	};
 	u32 caller;
 	u32 shape;
@@ -69,9 +70,11 @@ struct elfsplit_link {
 struct elfsplit_address {
 	unsigned long address;
 	/* The function's number, or the variable's shape. */
-	u32 item;
+	u32 item __aligned(8);
 	u32 unused;
 };
+
+static_assert(sizeof(struct elfsplit_probe) == 48 && sizeof(struct elfsplit_address) == 16);
 
 /* Some items, at an offset from the start of the table. */
 struct elfsplit_part {
@@ -106,9 +109,22 @@ struct elfsplit_call {
 
 struct elfsplit_walk;
 
+#ifdef CONFIG_X86_64
 struct elfsplit_walk __percpu *elfsplit_alloc_walks(void);
 void elfsplit_walk(struct elfsplit_walk __percpu *walks, struct elfsplit_table *table,
 		   const struct elfsplit_call *call, struct elfsplit_probe *counter);
+#else
+/* There is no BTF, so every shape is 0. A recording only needs a pointer that is not NULL. */
+static inline struct elfsplit_walk __percpu *elfsplit_alloc_walks(void)
+{
+	return (struct elfsplit_walk __percpu *)alloc_percpu(char);
+}
+
+static inline void elfsplit_walk(struct elfsplit_walk __percpu *walks, struct elfsplit_table *table,
+				 const struct elfsplit_call *call, struct elfsplit_probe *counter)
+{
+}
+#endif
 
 /* count.c */
 

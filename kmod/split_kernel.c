@@ -101,7 +101,7 @@ int elfsplit_receive(void *first, void *second, void *function)
 	int result;
 
 	this_cpu_or(__elfsplit_context, ELFSPLIT_FOR_POLL);
-	result = __elfsplit_call((long)first, second, function);
+	result = __elfsplit_run((long)first, second, function);
 	this_cpu_and(__elfsplit_context, (u8)~ELFSPLIT_FOR_POLL);
 	return result;
 }

@@ -59,6 +59,8 @@ static void add_module(struct text *text, const struct elfsplit_module *split)
 	add(text, " violations=%ld\n", atomic_long_read(&split->violations));
 }
 
+#if ELFSPLIT_MOVES
+
 /* Whether a task that sleeps on a fresh stack has an entry open in a mapping. It may wake any time. */
 static bool holds(struct task_struct *task, const struct elfsplit_mapping *mapping)
 {
@@ -117,6 +119,31 @@ static void add_moves(struct text *text)
 	}
 }
 
+/* Keeps the placements as they are, and returns their number. */
+static size_t lock_placements(void)
+{
+	const struct list_head *link;
+	size_t count = 0;
+
+	mutex_lock(&elfsplit_moving_mutex);
+	list_for_each(link, &elfsplit_placements)
+		count++;
+	return count;
+}
+
+static void unlock_placements(void)
+{
+	mutex_unlock(&elfsplit_moving_mutex);
+}
+
+#else
+
+static void add_moves(struct text *text) { }
+static size_t lock_placements(void) { return 0; }
+static void unlock_placements(void) { }
+
+#endif
+
 static void add_all(struct text *text)
 {
 	const struct elfsplit_module *split;
@@ -153,15 +180,13 @@ char *elfsplit_status(void)
 	const struct list_head *link;
 
 	mutex_lock(&elfsplit_modules_mutex);
-	mutex_lock(&elfsplit_moving_mutex);
+	text.size += lock_placements() * MODULE_SIZE;
 	list_for_each(link, &elfsplit_modules)
-		text.size += MODULE_SIZE;
-	list_for_each(link, &elfsplit_placements)
 		text.size += MODULE_SIZE;
 	text.start = kvmalloc(text.size, GFP_KERNEL);
 	if (text.start)
 		add_all(&text);
-	mutex_unlock(&elfsplit_moving_mutex);
+	unlock_placements();
 	mutex_unlock(&elfsplit_modules_mutex);
 	return text.start;
 }

@@ -58,7 +58,7 @@ static struct kobj_attribute all_file = __ATTR_RW(hdn_all);
 
 static ssize_t rerandomize_ms_show(struct kobject *object, struct kobj_attribute *file, char *buffer)
 {
-	return sysfs_emit(buffer, "%u\n", READ_ONCE(elfsplit_rerandomize_ms));
+	return sysfs_emit(buffer, "%u\n", ELFSPLIT_MOVES ? READ_ONCE(elfsplit_rerandomize_ms) : 0);
 }
 
 static ssize_t rerandomize_ms_store(struct kobject *object, struct kobj_attribute *file,
@@ -67,6 +67,8 @@ static ssize_t rerandomize_ms_store(struct kobject *object, struct kobj_attribut
 	unsigned int period;
 	int err = parse_number(text, INT_MAX, &period);
 
+	if (!ELFSPLIT_MOVES)
+		return -EOPNOTSUPP;
 	if (err)
 		return err;
 	WRITE_ONCE(elfsplit_rerandomize_ms, period);

@@ -11,9 +11,6 @@
 #include <linux/blkdev.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/signal.h>
-#include <linux/uaccess.h>
-#include <asm/fpu/api.h>
-#include <asm/text-patching.h>
 
 #include "elfsplit.h"
 #include "moving.h"
@@ -48,68 +45,6 @@ static void report(int check, unsigned long ip, const char *cause, const char *c
 		       (void *)ip, cause, consequence);
 }
 
-struct search {
-	bool has_seen_hardened;
-	struct elfsplit_checkpoint *entry;
-};
-
-/* Hardened code also calls itself through wrappers, and then perhaps past the gate. */
-static bool is_outer_entry(const struct elfsplit_frame *frame)
-{
-	const struct elfsplit_checkpoint *checkpoint = elfsplit_checkpoint_at(frame->sp);
-	unsigned long caller = elfsplit_caller_of(frame);
-
-	return checkpoint && checkpoint->caller == caller && !elfsplit_is_hardened(caller - 1);
-}
-
-static bool look_for_entry(const struct elfsplit_frame *frame, void *data)
-{
-	bool is_hardened = elfsplit_is_hardened(frame->loaded_address - 1);
-	struct search *search = data;
-
-	if (frame->has_registers || frame->is_unreliable)
-		return false;
-	if (search->has_seen_hardened && !is_hardened) {
-		if (frame->handle && !frame->is_hooked && !is_outer_entry(frame))
-			return true;
-		search->entry = elfsplit_checkpoint_at(frame->sp);
-		/* Moved code may have encrypted it. A tracer's hook stays. */
-		if (search->entry && !frame->is_hooked)
-			((unsigned long *)frame->sp)[-1] = frame->address;
-		return false;
-	}
-	/* A tracer that has hooked this return would lose its place if we skipped it. */
-	if (search->has_seen_hardened && frame->is_hooked)
-		return false;
-	search->has_seen_hardened |= is_hardened;
-	return true;
-}
-
-/* The checkpoint of the call by which the running hardened code was entered, if it has one. */
-static struct elfsplit_checkpoint *find_entry(void)
-{
-	struct search search = { };
-
-	elfsplit_walk_frames(look_for_entry, &search);
-	return search.entry;
-}
-
-/* Closes the entries into moved code that lie between a violation and a checkpoint. */
-static bool skip_entry(const struct elfsplit_frame *frame, void *data)
-{
-	struct elfsplit_checkpoint *entry = data;
-
-	if (frame->sp == entry->sp)
-		return false;
-	if (frame->handle)
-		elfsplit_close_entry(frame->handle);
-	if (frame->stack) {
-		frame->stack->previous = (unsigned long *)entry->skipped_stacks;
-		entry->skipped_stacks = frame->stack;
-	}
-	return true;
-}
-
 static void give_stacks(struct elfsplit_stack_top *top)
 {
 	struct elfsplit_stack_top *next;
@@ -129,14 +64,15 @@ static void leave_sections(int preempt_count_before, int rcu_depth_before)
 }
 
 /* Runs in place of the function that the checkpoint's caller called. */
-long elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
-			 const struct elfsplit_checkpoint *checkpoint)
+u64 elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
+			const struct elfsplit_checkpoint *checkpoint)
 {
 	/* Logging may enter a hardened console driver, which reuses the checkpoint. */
 	struct elfsplit_checkpoint entry = *checkpoint;
 	bool ends_task = in_task() && !(current->flags & PF_KTHREAD) && !is_idle_task(current);
 
-	give_stacks(entry.skipped_stacks);
+	if (ELFSPLIT_MOVES)
+		give_stacks(entry.skipped_stacks);
 	report(check, ip, cause, ends_task ? "the call fails and the process is killed" : "the call fails");
 	if (ends_task)
 		send_sig(SIGKILL, current, 1);
@@ -162,9 +98,7 @@ void elfsplit_end_task(int check, unsigned long ip, const char *cause)
 	/* The kernel panics when init exits, and a workqueue stalls when its worker does. */
 	bool must_stay = is_global_init(current) || (current->flags & PF_WQ_WORKER);
 
-	/* In a task, the FPU is unusable only between its own kernel_fpu_begin() and the end. */
-	if (!irq_fpu_usable())
-		kernel_fpu_end();
+	elfsplit_release_fpu();
 	leave_sections(0, 0);
 	current->pagefault_disabled = 0;
 	__set_current_state(TASK_RUNNING);
@@ -190,48 +124,21 @@ void elfsplit_end_task(int check, unsigned long ip, const char *cause)
 	}
 }
 
-/* Does not return. There may be little stack, so all that can wait is done after rewinding. */
-void elfsplit_violation(int check, unsigned long ip, const char *cause)
+/*
+ * Fails an entry, or without one ends the task. Interrupts are off. Does not return. There may be
+ * little stack, so all that can wait is done after rewinding.
+ */
+void elfsplit_stop(int check, unsigned long ip, const char *cause,
+		   const struct elfsplit_checkpoint *entry)
 {
-	struct elfsplit_checkpoint *entry;
-
-	local_irq_disable();
-	ip = elfsplit_loaded_address(ip);
-	entry = preempt_count() ? find_entry() : NULL;
 	if (entry) {
-		entry->skipped_stacks = NULL;
-		elfsplit_walk_frames(skip_entry, entry);
 		elfsplit_rewind_to_entry(check, ip, cause, entry, entry->sp);
 	} else if (in_task() && !is_idle_task(current)) {
-		elfsplit_abandon_entries();
+		if (ELFSPLIT_MOVES)
+			elfsplit_abandon_entries();
 		elfsplit_rewind_to_end(check, ip, cause, max(current_stack_pointer, lowest_intact_frame()));
 	}
 
 	report(check, ip, cause, "there is no way back");
 	panic("elfsplit: a violation in an interrupt could not be contained");
-}
-
-/* The probe whose fault leads to a stub, or 0. */
-static unsigned long find_probe(unsigned long stub)
-{
-	const struct elfsplit_module *split = elfsplit_module_at(stub);
-	unsigned int i;
-
-	for (i = 0; split && i < split->module->num_exentries; i++) {
-		const struct exception_table_entry *entry = &split->module->extable[i];
-
-		if ((unsigned long)&entry->fixup + entry->fixup == stub)
-			return (unsigned long)&entry->insn + entry->insn;
-	}
-	return 0;
-}
-
-void elfsplit_stack_violation(unsigned long return_address)
-{
-	unsigned long call = return_address - CALL_INSN_SIZE, probe;
-
-	rcu_read_lock();
-	probe = find_probe(call);
-	rcu_read_unlock();
-	elfsplit_violation(ELFSPLIT_CHECK_STACK, probe ?: call, "the stack is exhausted");
 }

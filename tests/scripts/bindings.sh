@@ -69,7 +69,8 @@ bind_users() {
 	is "a new process of the user" "H bb bb b b" "$(everywhere $ALICE)"
 	is "a set-user-ID program of the user" hardened "$(as_user 1000 0 $TASK)"
 	is "other users" "base base" "$($BOB $TASK) $($ROOT $TASK)"
-	has "ftrace cannot be turned off under the list" busy "$(sysctl -w kernel.ftrace_enabled=0 2>&1)"
+	# On MIPS kprobes do not rest on ftrace.
+	on_mips || has "ftrace cannot be turned off under the list" busy "$(sysctl -w kernel.ftrace_enabled=0 2>&1)"
 	is "only root sets lists" "Permission denied" "$(refusal hdn_uid_list 5 $ALICE)"
 	is "a bad list" "Invalid argument" "$(refusal hdn_uid_list 5,alice)"
 	is "changes nothing" 7,1000 "$(status users)"
@@ -130,7 +131,7 @@ is "a binding outlasts a reload" "1 " "$(ask cat $SPLIT/harden) $(status users)"
 hardened modprobe where
 is "a call from init code" hardened "$(cat /proc/where/init)"
 # This matters only if it has been converted to move.
-echo 5 >$SPLIT/rerandomize_ms
+on_mips || echo 5 >$SPLIT/rerandomize_ms
 IRQ0=$(cut -d, -f1 /sys/module/where/parameters/irqs)
 modprobe e1000
 

@@ -17,21 +17,25 @@ at() {
 }
 KILLED=137
 
-# This matters only if the modules have been converted to move.
-echo 5 >$SPLIT/rerandomize_ms
+if on_mips; then
+	has "nothing moves" "not supported" "$( (echo 5 >$SPLIT/rerandomize_ms) 2>&1)"
+else
+	# This matters only if the modules have been converted to move.
+	echo 5 >$SPLIT/rerandomize_ms
+fi
 
 is "cleared stack" "zeros zeros zeros" "$(hardened cat /proc/bugs/stale)"
-is "cleared moved stack" "hardened zeros" "$(hardened cat /proc/shapes/moved_stack)"
 is "others still see litter" "stale stale stale" "$(cat /proc/bugs/stale)"
 for round in first cached; do
 	is "good pointers, $round" "21 14 7 3" "$(hardened cat /proc/bugs/good_pointers)"
 done
+echo 1 >/proc/sys/net/core/bpf_jit_enable
+is "a compiled filter is a good target" "1 42" "$(hardened cat /proc/bugs/filter)"
 
 stopped bugs/recursion $KILLED "stack-check $(at weigh) the stack is exhausted; the task ends"
 stopped bugs/huge_frame $KILLED "stack-check $(at fill_huge_frame)"
 stopped bugs/huge_array $KILLED "stack-check $(at read_variable)"
 stopped bugs/negative_array $KILLED "stack-check $(at read_variable)"
-stopped shapes/moved_too_far $KILLED "stack-check $(at shape_moved_stack shapes)"
 
 stopped bugs/null_pointer $KILLED "fptr $(at call) the pointer is null"
 stopped bugs/user_pointer $KILLED "fptr $(at call) the pointer leads to user memory"
@@ -54,15 +58,27 @@ stopped bugs/pointer_below_fixup $KILLED "fptr $(at call_null) .*the call fails"
 has "the outermost entry fails, not one between" "holder got 0$" "$(dmesg)"
 stopped bugs/recursion_by_pointer $KILLED "stack-check $(at descend_for_ever) .*the call fails"
 has "the same after calls through pointers" "holder got 0$" "$(dmesg)"
+stopped bugs/array_under_lock $KILLED "stack-check $(at read_variable) .*the call fails"
+has "the same from a variable frame" "holder got 0$" "$(dmesg)"
+stopped bugs/tail_call_under_lock $KILLED "fptr $(at tail_call) .*the call fails"
+has "the same from a tail call" "holder got 0$" "$(dmesg)"
 
-taskset -p 1 $$ >/dev/null
-stopped bugs/pointer_with_fpu $KILLED "fptr $(at call)"
-is "the FPU is free again" 1 "$(cat /proc/bugs/fpu_usable)"
-is "an interrupt's stub is a good target" good "$(hardened cat /proc/shapes/interrupt_stub)"
+if on_mips; then
+	stopped bugs/frame_over_stack_end $KILLED "stack-check $(at write_at_stack_end)"
+	cpus=1 counts="13 12" own=25
+else
+	is "cleared moved stack" "hardened zeros" "$(hardened cat /proc/shapes/moved_stack)"
+	stopped shapes/moved_too_far $KILLED "stack-check $(at shape_moved_stack shapes)"
+	taskset -p 1 $$ >/dev/null
+	stopped bugs/pointer_with_fpu $KILLED "fptr $(at call)"
+	is "the FPU is free again" 1 "$(cat /proc/bugs/fpu_usable)"
+	is "an interrupt's stub is a good target" good "$(hardened cat /proc/shapes/interrupt_stub)"
+	cpus="1 2" counts="15 13" own=27
+fi
 
 echo 1 >$SPLIT/hdn_all
 # Each CPU has an interrupt stack of its own, at any page boundary.
-for mask in 1 2; do
+for mask in $cpus; do
 	taskset -p $mask $$ >/dev/null
 	stopped bugs/recursion_in_softirq 0 "stack-check $(at weigh) .*the call fails \(in an interrupt\)"
 	stopped bugs/recursion_in_hardirq 0 "stack-check $(at weigh) .*the call fails \(in an interrupt\)"
@@ -71,8 +87,8 @@ stopped bugs/recursion_in_worker 0 "stack-check $(at weigh) .*stopped for good \
 stopped bugs/recursion_in_thread 0 "stack-check $(at weigh) .*the task ends \(bugs"
 echo 0 >$SPLIT/hdn_all
 
-is "violations are counted" "14 12" "$(status 'stack-check violations') $(status 'fptr violations')"
-is "by module too" "hardenings=stack-check,stack-clear,fptr violations=25" "$(status 'module bugs')"
+is "violations are counted" "$counts" "$(status 'stack-check violations') $(status 'fptr violations')"
+is "by module too" "hardenings=stack-check,stack-clear,fptr violations=$own" "$(status 'module bugs')"
 is "the module still works" "21 14 7 3" "$(hardened cat /proc/bugs/good_pointers)"
 sleep 1
 lacks "no violation holds on to a mapping" "oldest_ms=[0-9]{4}" "$(cat $SPLIT/status)"

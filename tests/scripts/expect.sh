@@ -18,6 +18,10 @@ lacks() {
 	if echo "$3" | grep -Eq -- "$2"; then echo "FAILED $1: '$2' in: $3"; else echo "ok $1"; fi
 }
 
+on_mips() {
+	[ "$(uname -m)" = mips ]
+}
+
 hardened() {
 	elfsplit run --hardened -- "$@"
 }

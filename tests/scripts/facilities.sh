@@ -15,10 +15,11 @@ for copy in base hardened; do
 	has "$copy WARN unwinds" "\]  seq_read_iter\+0x" "$(dmesg)"
 	is "$copy faulting user copy" "$copy 0 -14 4" "$(run facilities/user_copy)"
 	has "$copy stack trace" \
-		"^trace_inner[.a-z0-9]*$suffix \[facilities\] stack_trace$suffix \[facilities\] seq_read_iter .* entry_SYSCALL_64_after_hwframe end$" \
+		"^trace_inner[.a-z0-9]*$suffix \[facilities\] stack_trace$suffix \[facilities\] seq_read_iter .* (entry_SYSCALL_64_after_hwframe|syscall_common) end$" \
 		"$(run facilities/stack_trace | xargs)"
 	is "$copy jump label" "off $copy off" "$(run facilities/jump_label)"
 	is "$copy static call" "first $copy" "$(run facilities/static_call_site)"
+	on_mips && continue
 	is "$copy alternatives" "$copy 1 1 0" "$(run facilities/alternatives)"
 	is "$copy assembly" "109 0 1 1234 28 0 0 8 6 12" "$(run shapes/results)"
 	is "$copy jump table" $copy "$(run shapes/jump_table)"
@@ -54,6 +55,8 @@ echo nop >$TRACING/current_tracer
 # The instruction after the call of __fentry__ is the stack check, which has an exception entry.
 offset=5
 grep -q __pfx_ext4_create /proc/kallsyms && offset=9
+# On MIPS the check comes first, and this is the instruction that takes the frame.
+on_mips && offset=8
 cat >$TRACING/kprobe_events <<END
 p:at_entry ext4:ext4_create__hdn
 p:at_check ext4:ext4_create__hdn+$offset

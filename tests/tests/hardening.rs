@@ -8,8 +8,8 @@ use std::time::Duration;
 use elfsplit::SplitOptions;
 use guest::{Failure, Guest, Kernel, Series};
 use product_tests::{
-    OrFail, Rewrite, assert_all_ok, c_program, elfsplit_binary, rewritten_modules, run_checks,
-    scratch_folder, stock_kernel, succeeded, test_modules,
+    OrFail, Rewrite, assert_all_ok, c_program_for, guest_with_elfsplit, mips_kernel,
+    rewritten_modules, run_checks, scratch_folder, stock_kernel, succeeded, test_modules,
 };
 use tempfile::TempDir;
 
@@ -21,17 +21,17 @@ struct Lab {
 
 impl Lab {
     /// `drivers` are split too.
-    fn new(series: Series, drivers: &[&str]) -> Lab {
-        Lab::converted(series, drivers, Rewrite::Stock)
+    fn new(kernel: Kernel, drivers: &[&str]) -> Lab {
+        Lab::converted(kernel, drivers, Rewrite::Stock)
     }
 
     /// The specimens go through `conversion` once they are split.
-    fn converted(series: Series, drivers: &[&str], conversion: Rewrite) -> Lab {
-        let kernel = stock_kernel(series);
+    fn converted(kernel: Kernel, drivers: &[&str], conversion: Rewrite) -> Lab {
         let modules = rewritten_modules(&kernel, drivers, Rewrite::Split);
         let built = test_modules(&kernel, "specimens");
         fs::copy(built.join("bystander.ko"), modules.path().join("bystander.ko")).or_fail();
-        for name in ["bugs.ko", "facilities.ko", "shapes.ko", "where.ko"] {
+        let assembly = (!kernel.architecture().is_mips()).then_some("shapes.ko");
+        for name in ["bugs.ko", "facilities.ko", "where.ko"].into_iter().chain(assembly) {
             let original = fs::read(built.join(name)).or_fail();
             let split = elfsplit::split(&original, &SplitOptions::default()).or_fail();
             assert_eq!(verify::check(&original, &split.bytes).or_fail().findings, [], "{name}");
@@ -49,35 +49,45 @@ impl Lab {
     }
 
     fn guest(&self) -> Guest<'_> {
-        let guest = Guest::new(&self.kernel).timeout(Duration::from_secs(150));
-        guest.overlay(self.modules.path()).program(elfsplit_binary())
+        let guest = guest_with_elfsplit(&self.kernel).timeout(Duration::from_secs(150));
+        guest.overlay(self.modules.path())
+    }
+
+    /// A guest that has loaded this specimen, and those in assembly if it can.
+    fn guest_with(&self, specimen: &str) -> Guest<'_> {
+        let guest = self.guest().load(specimen);
+        if self.kernel.architecture().is_mips() { guest } else { guest.load("shapes") }
+    }
+
+    fn either<T>(&self, on_x86: T, on_mips: T) -> T {
+        if self.kernel.architecture().is_mips() { on_mips } else { on_x86 }
     }
 }
 
-fn bugs_misbehave_unbound(series: Series) {
-    let lab = Lab::new(series, &[]);
-    let oopses = ["BUG: unable to handle page fault", "Oops"];
-    let guest = oopses.into_iter().fold(lab.guest().load("bugs").load("shapes"), Guest::allow_log);
+fn bugs_misbehave_unbound(kernel: Kernel) {
+    let lab = Lab::new(kernel, &[]);
+    let oopses = ["BUG: unable to handle page fault", "Oops", "Unable to handle", "in kernel code"];
+    let guest = oopses.into_iter().fold(lab.guest_with("bugs"), Guest::allow_log);
     let result = run_checks(guest, include_str!("../scripts/bugs_unbound.sh"));
     let Err(guest::Error::Guest { failure: Failure::Complaint(complaint), outcome, .. }) = result
     else {
-        panic!("the guest survived runaway recursion: {result:?}");
+        panic!("the guest survived an exhausted stack: {result:?}");
     };
     assert!(outcome.stdout.contains("done"), "too early: {complaint}\n{}", outcome.log);
-    assert_all_ok(&outcome, 9);
-    assert!(outcome.log.contains("stack guard page was hit"), "{}", outcome.log);
+    assert_all_ok(&outcome, lab.either(9, 6));
+    let end = lab.either("stack guard page was hit", "corrupted stack end detected");
+    assert!(outcome.log.contains(end), "{}", outcome.log);
 }
 
-fn bugs_are_stopped_when_bound(series: Series) {
-    bugs_are_stopped(series, Rewrite::Stock, "");
+fn bugs_are_stopped_when_bound(kernel: Kernel) {
+    bugs_are_stopped(kernel, Rewrite::Stock, "");
 }
 
-fn bugs_are_stopped(series: Series, conversion: Rewrite, kernel_args: &str) {
-    let lab = Lab::converted(series, &[], conversion);
+fn bugs_are_stopped(kernel: Kernel, conversion: Rewrite, kernel_args: &str) {
+    let lab = Lab::converted(kernel, &[], conversion);
     let script = include_str!("../scripts/bugs_bound.sh");
-    let guest = lab.guest().kernel_args(kernel_args).load("bugs").load("shapes");
-    let outcome = succeeded(run_checks(guest, script));
-    assert_all_ok(&outcome, 94);
+    let outcome = succeeded(run_checks(lab.guest_with("bugs").kernel_args(kernel_args), script));
+    assert_all_ok(&outcome, lab.either(103, 92));
     assert!(
         !outcome.log.contains(" finished"),
         "code ran on after its violation:\n{}",
@@ -85,34 +95,31 @@ fn bugs_are_stopped(series: Series, conversion: Rewrite, kernel_args: &str) {
     );
 }
 
-fn each_binding_selects_only_its_own(series: Series) {
-    bindings_select(series, Rewrite::Stock);
+fn each_binding_selects_only_its_own(kernel: Kernel) {
+    bindings_select(kernel, Rewrite::Stock);
 }
 
-fn bindings_select(series: Series, conversion: Rewrite) {
-    let lab = Lab::converted(series, &["e1000"], conversion);
+fn bindings_select(kernel: Kernel, conversion: Rewrite) {
+    let lab = Lab::converted(kernel, &["e1000"], conversion);
     let folder = scratch_folder();
-    let guest = lab
-        .guest()
-        .provide("where")
-        .provide("e1000")
-        .nic_pair("e1000")
-        .program(c_program("as_user", folder.path()));
-    assert_all_ok(&succeeded(run_checks(guest, include_str!("../scripts/bindings.sh"))), 41);
+    let as_user = c_program_for(lab.kernel.architecture(), "as_user", folder.path());
+    let guest = lab.guest().provide("where").provide("e1000").nic_pair("e1000").program(as_user);
+    let outcome = succeeded(run_checks(guest, include_str!("../scripts/bindings.sh")));
+    assert_all_ok(&outcome, lab.either(41, 40));
 }
 
-fn facilities_work_in_hardened_code(series: Series) {
-    let lab = Lab::new(series, &["ext4"]);
-    let guest = ["facilities", "shapes", "brd", "ext4"].into_iter().fold(lab.guest(), Guest::load);
+fn facilities_work_in_hardened_code(kernel: Kernel) {
+    let lab = Lab::new(kernel, &["ext4"]);
+    let guest = lab.guest_with("facilities").load("brd").load("ext4");
     let outcome = succeeded(run_checks(
         guest.expect_log("facilities.c:"),
         include_str!("../scripts/facilities.sh"),
     ));
-    assert_all_ok(&outcome, 30);
+    assert_all_ok(&outcome, lab.either(30, 24));
 }
 
-fn odd_assembly_is_hardened_or_reported(series: Series) {
-    let folder = test_modules(&stock_kernel(series), "specimens");
+fn odd_assembly_is_hardened_or_reported(kernel: Kernel) {
+    let folder = test_modules(&kernel, "specimens");
     let original = fs::read(folder.join("shapes.ko")).or_fail();
     let report = elfsplit::split(&original, &SplitOptions::default()).or_fail().report;
     let left: Vec<_> =
@@ -128,22 +135,26 @@ fn odd_assembly_is_hardened_or_reported(series: Series) {
 
 #[test]
 fn bugs_are_stopped_in_code_that_is_placed_once() {
-    bugs_are_stopped(Series::V6_1, Rewrite::Pic, "");
+    bugs_are_stopped(stock_kernel(Series::V6_1), Rewrite::Pic, "");
 }
 
 #[test]
 fn bugs_are_stopped_in_code_that_moves() {
-    bugs_are_stopped(Series::V6_12, Rewrite::MOVING, "spectre_v2=off");
+    bugs_are_stopped(stock_kernel(Series::V6_12), Rewrite::MOVING, "spectre_v2=off");
 }
 
 #[test]
 #[ignore = "varies the two tests above; make test-full runs it"]
 fn bugs_are_stopped_in_every_other_conversion() {
-    bugs_are_stopped(Series::V6_1, Rewrite::MOVING, "");
-    bugs_are_stopped(Series::V6_12, Rewrite::Pic, "spectre_v2=off");
-    bugs_are_stopped(Series::V6_1, Rewrite::Rerandomize { encrypt: false, stacks: true }, "");
+    bugs_are_stopped(stock_kernel(Series::V6_1), Rewrite::MOVING, "");
+    bugs_are_stopped(stock_kernel(Series::V6_12), Rewrite::Pic, "spectre_v2=off");
     bugs_are_stopped(
-        Series::V6_12,
+        stock_kernel(Series::V6_1),
+        Rewrite::Rerandomize { encrypt: false, stacks: true },
+        "",
+    );
+    bugs_are_stopped(
+        stock_kernel(Series::V6_12),
         Rewrite::Rerandomize { encrypt: true, stacks: false },
         "spectre_v2=off",
     );
@@ -152,8 +163,8 @@ fn bugs_are_stopped_in_every_other_conversion() {
 #[test]
 #[ignore = "takes two minutes; make test-full runs it"]
 fn bindings_select_in_converted_code() {
-    bindings_select(Series::V6_1, Rewrite::MOVING);
-    bindings_select(Series::V6_12, Rewrite::Pic);
+    bindings_select(stock_kernel(Series::V6_1), Rewrite::MOVING);
+    bindings_select(stock_kernel(Series::V6_12), Rewrite::Pic);
 }
 
 macro_rules! on_both_kernels {
@@ -161,12 +172,12 @@ macro_rules! on_both_kernels {
         mod $test {
             #[test]
             fn linux_6_1() {
-                super::$test(super::Series::V6_1);
+                super::$test(super::stock_kernel(super::Series::V6_1));
             }
 
             #[test]
             fn linux_6_12() {
-                super::$test(super::Series::V6_12);
+                super::$test(super::stock_kernel(super::Series::V6_12));
             }
         }
     )*};
@@ -179,3 +190,28 @@ on_both_kernels!(
     facilities_work_in_hardened_code,
     odd_assembly_is_hardened_or_reported
 );
+
+mod mips {
+    use super::mips_kernel;
+
+    #[test]
+    fn bugs_misbehave_unbound() {
+        super::bugs_misbehave_unbound(mips_kernel());
+    }
+
+    #[test]
+    fn bugs_are_stopped_when_bound() {
+        super::bugs_are_stopped_when_bound(mips_kernel());
+    }
+
+    #[test]
+    fn each_binding_selects_only_its_own() {
+        super::each_binding_selects_only_its_own(mips_kernel());
+    }
+
+    #[test]
+    #[ignore = "a fourth boot, with ext4 to split; make test-full runs it"]
+    fn facilities_work_in_hardened_code() {
+        super::facilities_work_in_hardened_code(mips_kernel());
+    }
+}

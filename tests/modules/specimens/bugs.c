@@ -3,21 +3,25 @@
 
 #include <linux/completion.h>
 #include <linux/delay.h>
+#include <linux/filter.h>
 #include <linux/irq_work.h>
 #include <linux/kthread.h>
 #include <linux/sched/mm.h>
+#include <linux/sched/task_stack.h>
 #include <linux/timekeeping.h>
 #include <linux/timer.h>
 #include <linux/workqueue.h>
+#ifdef CONFIG_X86
 #include <asm/fpu/api.h>
+#endif
 
 #include "specimen.h"
 
 /* Debian's kernels zero every local variable that does not have this. */
 #define FORGOTTEN __attribute__((uninitialized))
 
-/* The bytes of endbr64 and of the call of __fentry__. */
-#define PREAMBLE (IS_ENABLED(CONFIG_X86_KERNEL_IBT) ? 9 : 5)
+/* The bytes of a gate, or those of endbr64 and of the call of __fentry__. */
+#define PREAMBLE (IS_ENABLED(CONFIG_MIPS) ? 8 : IS_ENABLED(CONFIG_X86_KERNEL_IBT) ? 9 : 5)
 
 #define LITTER 0x5a
 
@@ -85,15 +89,15 @@ CASE(stale)
 
 /* Stack exhaustion */
 
-struct node {
-	const struct node *next;
+struct parcel {
+	const struct parcel *next;
 	long weight;
 };
 
 /* The bug: this list has a cycle. */
-static const struct node cycle = { &cycle, 1 };
+static const struct parcel cycle = { &cycle, 1 };
 
-static noinline long weigh(const struct node *node)
+static noinline long weigh(const struct parcel *node)
 {
 	long rest = node->next ? weigh(node->next) : 0;
 
@@ -124,6 +128,26 @@ CASE(recursion)
 CASE(huge_frame)
 {
 	seq_printf(out, "%ld\n", fill_huge_frame());
+	return 0;
+}
+
+/* Where no guard page follows a stack, this ruins only the word by which the scheduler notices. */
+static noinline void write_at_stack_end(void)
+{
+	unsigned long frame[THREAD_SIZE / sizeof(long)] FORGOTTEN;
+	unsigned long *words = OPAQUE(&frame[0]);
+	size_t index = end_of_stack(current) - words;
+
+	if (index < ARRAY_SIZE(frame))
+		WRITE_ONCE(words[index], 0);
+}
+
+CASE(frame_over_stack_end)
+{
+	local_irq_disable();
+	write_at_stack_end();
+	local_irq_enable();
+	msleep(1);
 	return 0;
 }
 
@@ -236,10 +260,25 @@ CASE(good_pointers)
 	return 0;
 }
 
+/* Once it is compiled, a classic filter is code without a symbol. */
+CASE(filter)
+{
+	struct sock_filter code = BPF_STMT(BPF_RET | BPF_K, 42);
+	struct sock_fprog_kern source = { 1, &code };
+	struct bpf_prog *program;
+	int err = bpf_prog_create(&program, &source);
+
+	if (err)
+		return err;
+	seq_printf(out, "%d %u\n", program->jited, bpf_prog_run_pin_on_cpu(program, NULL));
+	bpf_prog_destroy(program);
+	return 0;
+}
+
 CASE(null_pointer) { return call(out, 0); }
 CASE(user_pointer) { return call(out, current->mm->start_code); }
 CASE(data_pointer) { return call(out, (unsigned long)table_of_numbers); }
-CASE(wild_pointer) { return call(out, 0xdead000000000100); }
+CASE(wild_pointer) { return call(out, (0xdeadUL << (BITS_PER_LONG - 16)) + 0x100); }
 CASE(inside_split) { return call(out, (unsigned long)OPAQUE(&triple) + PREAMBLE); }
 CASE(inside_unsplit) { return call(out, (unsigned long)bystander_double + PREAMBLE); }
 CASE(inside_core) { return call(out, (unsigned long)ktime_get + PREAMBLE); }
@@ -263,6 +302,7 @@ CASE(pointer_under_own_lock)
 	return 0;
 }
 
+#ifdef CONFIG_X86
 CASE(pointer_with_fpu)
 {
 	kernel_fpu_begin();
@@ -276,6 +316,7 @@ CASE(fpu_usable)
 	seq_printf(out, "%d\n", irq_fpu_usable());
 	return 0;
 }
+#endif
 
 static long descend(long depth)
 {
@@ -306,7 +347,9 @@ static noinline long call_null(long value)
 /* Its exception entry keeps it from moving, so it calls moved code through a wrapper. */
 static noinline long relay(long value)
 {
+#ifdef CONFIG_X86
 	asm volatile("1: nop; 2:\n" _ASM_EXTABLE(1b, 2b));
+#endif
 	value = call_null(value);
 	pr_info("bugs: the relay finished\n");
 	return value;
@@ -336,6 +379,30 @@ CASE(recursion_by_pointer)
 	return 0;
 }
 
+static long read_too_much(long size)
+{
+	return OPAQUE(strlen(read_variable(size))) + 1;
+}
+
+/* The way back leads through a frame of variable size. */
+CASE(array_under_lock)
+{
+	pr_info("bugs: the lock's holder got %ld\n", bystander_call_locked(read_too_much, 1L << 20));
+	return 0;
+}
+
+static long jump_to_null(long value)
+{
+	return OPAQUE(tail_call((operation)OPAQUE(0UL), value)) + 1;
+}
+
+/* The way back starts where a frame has been released. */
+CASE(tail_call_under_lock)
+{
+	pr_info("bugs: the lock's holder got %ld\n", bystander_call_locked(jump_to_null, 0));
+	return 0;
+}
+
 static const struct specimen_case cases[] = {
 	LISTED(stale), LISTED(recursion), LISTED(huge_frame), LISTED(huge_array),
 	LISTED(negative_array), LISTED(recursion_under_lock), LISTED(recursion_in_softirq),
@@ -343,8 +410,12 @@ static const struct specimen_case cases[] = {
 	LISTED(null_pointer), LISTED(user_pointer), LISTED(data_pointer), LISTED(wild_pointer),
 	LISTED(inside_split), LISTED(inside_unsplit), LISTED(inside_core),
 	LISTED(inside_by_tail_call), LISTED(pointer_under_own_lock), LISTED(recursion_in_thread),
-	LISTED(pointer_with_fpu), LISTED(fpu_usable), LISTED(pointer_after_many_entries),
-	LISTED(pointer_below_fixup), LISTED(recursion_by_pointer),
+	LISTED(pointer_after_many_entries), LISTED(pointer_below_fixup), LISTED(recursion_by_pointer),
+	LISTED(frame_over_stack_end), LISTED(filter), LISTED(array_under_lock),
+	LISTED(tail_call_under_lock),
+#ifdef CONFIG_X86
+	LISTED(pointer_with_fpu), LISTED(fpu_usable),
+#endif
 };
 
 static int __init bugs_init(void)

@@ -5,6 +5,13 @@
 
 #include "specimen.h"
 
+/* A register that a function must keep. */
+#ifdef CONFIG_MIPS
+#define KEPT(on_x86, on_mips) asm(on_mips)
+#else
+#define KEPT(on_x86, on_mips) asm(on_x86)
+#endif
+
 static DEFINE_SPINLOCK(lock);
 
 long bystander_double(long value)
@@ -16,7 +23,7 @@ EXPORT_SYMBOL(bystander_double);
 /* Returns the function's result, or -1 if the call has changed a register that it must keep. */
 long bystander_call_locked(long (*function)(long), long argument)
 {
-	register long first asm("rbx") = 11, second asm("r12") = 12, third asm("r15") = 13;
+	register long first KEPT("rbx", "s0") = 11, second KEPT("r12", "s4") = 12, third KEPT("r15", "s7") = 13;
 	unsigned long flags;
 	long result;
 
@@ -44,10 +51,10 @@ long bystander_call_twice(long (*first)(long), long (*second)(long), long argume
 {
 	long result;
 
-	spin_lock(&lock);
+	spin_lock_bh(&lock);
 	first(argument);
 	result = call_from_below(second, argument);
-	spin_unlock(&lock);
+	spin_unlock_bh(&lock);
 	return result;
 }
 EXPORT_SYMBOL(bystander_call_twice);

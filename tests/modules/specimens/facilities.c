@@ -5,7 +5,9 @@
 #include <linux/stacktrace.h>
 #include <linux/static_call.h>
 #include <linux/uaccess.h>
+#ifdef CONFIG_X86
 #include <asm/cpufeature.h>
+#endif
 
 #include "specimen.h"
 
@@ -97,6 +99,7 @@ CASE(static_call_site)
 	return 0;
 }
 
+#ifdef CONFIG_X86
 CASE(alternatives)
 {
 	bool agree = static_cpu_has(X86_FEATURE_POPCNT) == boot_cpu_has(X86_FEATURE_POPCNT) &&
@@ -110,10 +113,14 @@ CASE(alternatives)
 	seq_printf(out, "%s %d %d %d\n", THIS_COPY, agree, was_off, irqs_disabled());
 	return 0;
 }
+#endif
 
 static const struct specimen_case cases[] = {
 	LISTED(warning), LISTED(user_copy), LISTED(stack_trace), LISTED(jump_label),
-	LISTED(static_call_site), LISTED(alternatives),
+	LISTED(static_call_site),
+#ifdef CONFIG_X86
+	LISTED(alternatives),
+#endif
 };
 
 static int __init facilities_init(void)

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 
+use elfmodel::code::extents::{self, Extent};
 use elfmodel::elf::constants::*;
 use elfmodel::elf::{Object, Place, Relocation, SectionId, Symbol};
 use elfmodel::tables::raw::RawTable;
@@ -16,7 +17,7 @@ use super::decode::words_of;
 use crate::word::{Aim, RA, T9, Word, function, op};
 
 pub(super) fn name_functions(object: &mut Object, tables: &[RawTable]) {
-    if object.symbols.iter().any(|symbol| symbol.kind == STT_FUNC && symbol.binding == STB_LOCAL) {
+    if !has_unnamed_code(object) {
         return;
     }
     let mut hints = Hints::gather(object, tables);
@@ -38,6 +39,22 @@ pub(super) fn name_functions(object: &mut Object, tables: &[RawTable]) {
             object.add_symbol(symbol);
         }
     }
+}
+
+/// Stripping keeps the local symbols that relocations name, so their absence proves nothing.
+fn has_unnamed_code(object: &Object) -> bool {
+    let mut sections = extents::symbols_by_section(object).into_iter().zip(&object.sections);
+    sections.any(|(symbols, section)| {
+        let is_filled = |gap: &Extent| {
+            section.data[gap.body.start as usize..gap.body.end as usize]
+                .iter()
+                .any(|&byte| byte != 0)
+        };
+        let extents = || extents::find(object, &symbols, section.data.len() as u32, &[], &[]);
+        section.is_code()
+            && section.name != FIXUPS
+            && extents().iter().any(|it| !it.is_function && !it.has_data && is_filled(it))
+    })
 }
 
 /// What the rest of the object says about one code section. All places are indices of words.
@@ -137,7 +154,10 @@ impl Code {
     }
 
     fn is_unnamed_code(&self, start: usize, end: usize) -> bool {
-        !self.is_named[start] && self.words[start..end].iter().any(|&word| word != Word::NOP)
+        !self.is_named[start]
+            && self.words[start..end]
+                .iter()
+                .any(|word| word.branch().is_some() || word.always_traps())
     }
 
     /// Where functions start, in order, and then the end of the section.

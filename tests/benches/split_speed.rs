@@ -1,13 +1,14 @@
 //! Rewrites and verifies a whole kernel's modules, beside binutils on the same files and cores.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
 use guest::{Series, module_files};
-use product_tests::{OrFail, elfsplit_binary, run_on_host, scratch_folder, stock_kernel};
-use rayon::prelude::*;
+use product_tests::{
+    OrFail, copy_with_objcopy, elfsplit_binary, run_on_host, scratch_folder, stock_kernel,
+};
 
 const ROUNDS: usize = 3;
 const COMMANDS: [&str; 3] = ["split", "pic", "pic --rerandomize"];
@@ -37,15 +38,6 @@ fn rewrite(words: &str, input: &Path, output: &Path) -> (String, u64) {
     )
 }
 
-/// One process for each file, as objcopy takes no more, with as many at once as there are cores.
-fn objcopy(files: &[PathBuf], output: &Path) {
-    files.par_iter().with_max_len(1).enumerate().for_each(|(number, file)| {
-        let status =
-            Command::new("objcopy").arg(file).arg(output.join(number.to_string())).status();
-        assert!(status.or_fail().success());
-    });
-}
-
 fn main() {
     elfsplit_binary();
     println!("{} cores; the best of {ROUNDS} rounds, taken in turns", rayon::current_num_threads());
@@ -56,7 +48,7 @@ fn main() {
         let mut results = COMMANDS.map(|_| (f64::MAX, f64::MAX, 0, String::new()));
         for _ in 0..ROUNDS {
             let copies = scratch_folder();
-            copying = copying.min(seconds(|| objcopy(&files, copies.path())));
+            copying = copying.min(seconds(|| copy_with_objcopy("objcopy", &files, copies.path())));
             drop(copies);
             for (words, (rewriting, verifying, memory, summary)) in
                 COMMANDS.iter().zip(&mut results)

@@ -50,7 +50,7 @@ fn commands_that_mips_lacks_are_refused() {
         "split --whole-kernel",
         "prologues",
         "clone",
-        "weaken --symbols romfs_dev_read",
+        "weaken --only romfs_dev_read",
         "graph --size lines",
     ] {
         let mut command = Command::new(elfsplit_binary());

@@ -31,11 +31,15 @@ fn shell(folder: &Path, script: &str) -> String {
     )
 }
 
-/// Installs one at a time, since each build leaves its program under the same name.
-fn install(folder: &Path, script: &str) {
+/// Runs a script that builds our crates from nothing, and only other crates from what is there.
+///
+/// Cargo would take one copy of the workspace for another, so one such script runs at a time.
+#[track_caller]
+fn build_anew(folder: &Path, script: &str) -> String {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
-    shell(folder, script);
+    shell(Path::new(CHECKOUT), "cargo clean --quiet $(ls crates | sed 's/^/--package=/')");
+    shell(folder, script)
 }
 
 /// Uses the programs in `folder/bin`, with a cache that has the kernel but no `elfsplit.ko`.
@@ -69,10 +73,9 @@ fn assert_programs_work(folder: &Path) {
 fn works_when_installed_from_the_archive() {
     let folder = scratch_folder();
     shell(folder.path(), r#"cp "$("$CHECKOUT"/scripts/dist --allow-dirty)" archive"#);
-    // With new times, so that Cargo takes nothing of ours from an earlier build.
-    install(
+    build_anew(
         folder.path(),
-        "tar --touch -xzf archive
+        "tar -xzf archive
         for program in elfsplit partition; do
             cargo install --debug --locked --root . --path elfsplit-*/crates/$program
         done
@@ -94,7 +97,7 @@ fn works_when_installed_from_git() {
         git -C source -c user.name=test -c user.email=test@localhost commit -qm copy"#,
     );
     // Cargo names its own copies of a repository after the URL's last part, so that is unique.
-    install(
+    build_anew(
         folder.path(),
         r#"name=$(basename "$PWD")
         mv source "$name"
@@ -123,7 +126,7 @@ fn example_in(folder: &Path, features: &str) -> PathBuf {
 fn the_example_splits_an_object_in_its_build_script() {
     let folder = scratch_folder();
     let example = example_in(folder.path(), "default-features = false");
-    let symbols = shell(&example, "cargo run --quiet >checksum.o && nm checksum.o");
+    let symbols = build_anew(&example, "cargo run --quiet >checksum.o && nm checksum.o");
     for name in ["checksum", "checksum__hdn", "checksum_block", "checksum_block__hdn"] {
         assert!(symbols.contains(&format!(" T {name}\n")), "no {name} in:\n{symbols}");
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use elfsplit::sign::{Hash, Signer};
 use guest::{Guest, Kernel, Series};
 use product_tests::{
     KeyPair, OrFail, System, cache, elfsplit_binary, run_on_host, stock_kernel, succeeded,
@@ -52,6 +53,12 @@ fn the_hooks_rewrite_a_new_kernels_modules_and_leave_no_trace_when_it_goes() {
         let signing = "sign-key = /etc/mok.key\nsign-cert = mok.pub\n";
         system.write(CONFIG, format!("split = vfat, fat minix\nrerandomize = minix\n{signing}"));
         let before = system.snapshot("lib");
+        for maker in ["dracut", "initramfs-tools"] {
+            let hook = format!("etc/kernel/postinst.d/{maker}");
+            let copies = system.modules(&kernel, "updates/elfsplit");
+            system.write(&hook, format!("#!/bin/sh\ntest -d '{}'\n", copies.display()));
+            fs::set_permissions(system.path(hook), fs::Permissions::from_mode(0o755)).or_fail();
+        }
 
         let said = system.run_hooks("postinst", &kernel);
         assert!(said.contains("3 rewritten modules") && !said.contains("WARNING"), "{said}");
@@ -81,7 +88,10 @@ fn copies_follow_the_configuration_and_nobody_elses_file_is_touched() {
         "updates/elfsplit/nls_utf8.ko"
     );
     assert_eq!(system.would_load(&kernel, "msdos").last().unwrap(), "updates/elfsplit/msdos.ko");
-    apply(&system, "split = minix");
+    system.write(CONFIG, "split = minix\nskip = minix_lookup, minix_lockup");
+    let said = system.run_hooks("postinst", &kernel);
+    assert!(said.contains("1 function left alone"), "{said}");
+    assert!(said.contains("skip \"minix_lockup\" names no function"), "{said}");
     assert_eq!(system.would_load(&kernel, "fat"), ["kernel/fs/fat/fat.ko"]);
 
     let foreign = system.modules(&kernel, "updates/elfsplit/fat.ko");
@@ -153,6 +163,16 @@ fn no_module_is_left_that_the_kernel_could_not_load() {
         fs::remove_file(system.path(file)).or_fail();
     }
     KeyPair::generate(&system.path("etc"), "mok");
+    let signer = {
+        let read = |name| fs::read(system.path(name)).or_fail();
+        Signer::new(&read("etc/mok.key"), None, &read("etc/mok.pub"), Hash::Sha256).or_fail()
+    };
+    refuses("absent.key", &|| {
+        system.write(&runtime, signer.sign(good.clone()).or_fail());
+        system.write(CONFIG, "split = minix\nsign-key = absent.key");
+        system.write(&config, "CONFIG_MODULE_SIG_FORCE=y\n");
+    });
+    fs::remove_file(system.path(&config)).or_fail();
     refuses("elfsplit.ko: has no signature", &|| {
         system.write(CONFIG, "split = minix\nsign-key = mok.key\nsign-cert = mok.pub");
         system.write(&config, "CONFIG_MODULE_SIG_FORCE=y\n");

@@ -8,13 +8,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use elfsplit::sign::Signer;
-use elfsplit::{PicOptions, Rerandomization};
+use elfmodel::container::strip_signature;
+use elfsplit::Report;
 use x86rewrite::runtime::MODULE;
 
 use super::announce;
 use super::config::{Config, Rewrite};
 use super::copies::{self, Copies, ModuleCopy};
+use super::rewrite::Rewriter;
 use super::runtime::Runtime;
 use super::tree::Tree;
 use crate::cli::{batch, count, files, printable};
@@ -35,23 +36,25 @@ pub fn apply(tree: &Tree, config: &Config, problems: &mut Vec<Error>) -> Result<
     let originals = originals(tree, config, &mut copies)?;
     let jobs = choose(tree, config, &originals, &copies, problems);
 
-    let mut made = Vec::new();
+    let (mut made, mut reports) = (Vec::new(), Vec::new());
     if !jobs.is_empty() {
         if let Some(why) = tree.demand_for_signatures().filter(|_| signer.is_none()) {
-            // Earlier copies may be unsigned too.
-            copies.keep_only(Vec::new())?;
             bail!("{why} demands signed modules; set sign-key and sign-cert");
         }
         let runtime = Runtime::open(tree, originals.get(MODULE).map(PathBuf::as_path))?;
         copies.reserve(&jobs.iter().map(|job| job.copy.clone()).collect::<Vec<_>>())?;
+        let rewriter = Rewriter { options: &config.split, runtime, signer };
         let make = |job: &Job| {
-            let original = files::read_module(&job.input)?;
-            let module = rewrite(original, job, config, &runtime, signer.as_ref());
-            copies.write(&job.copy, &module.with_context(|| job.input.display().to_string())?)
+            let rewritten = rewriter.run(files::read_module(&job.input)?, &job.rewrites);
+            let (module, reports) = rewritten.with_context(|| job.input.display().to_string())?;
+            copies.write(&job.copy, &module).map(|()| reports)
         };
         for (job, result) in jobs.iter().zip(batch::run(&jobs, None, |job| &job.input, make)?) {
             match result {
-                Ok(()) => made.push(job.copy.clone()),
+                Ok(own) => {
+                    made.push(job.copy.clone());
+                    reports.extend(own);
+                }
                 Err(problem) => problems.push(problem),
             }
         }
@@ -60,8 +63,20 @@ pub fn apply(tree: &Tree, config: &Config, problems: &mut Vec<Error>) -> Result<
     if !made.is_empty() {
         problems.extend(passed_over(tree, &made)?);
     }
-    let done = format!("{} in {}", count(made.len(), "rewritten module"), copies::FOLDER);
-    announce(tree, &done, had_copies || !made.is_empty())
+    let is_nowhere = |name: &&String| reports.iter().all(|it| it.unmatched.contains(name));
+    for name in config.split.skip.iter().filter(|_| !reports.is_empty()).filter(is_nowhere) {
+        eprintln!("elfsplit: {}: skip {name:?} names no function", printable(&tree.release));
+    }
+    announce(tree, &summary(made.len(), &reports), had_copies || !made.is_empty())
+}
+
+fn summary(modules: usize, reports: &[Report]) -> String {
+    let made = format!("{} in {}", count(modules, "rewritten module"), copies::FOLDER);
+    let left_alone = reports.iter().flat_map(|report| &report.left_alone);
+    match left_alone.filter(|function| !function.by_design).count() {
+        0 => made,
+        some => format!("{made}; {} left alone, as `inspect` shows", count(some, "function")),
+    }
 }
 
 /// For when [`apply`] cannot run: removes the copies that would not load, or that would hide a
@@ -74,8 +89,15 @@ pub fn drop_outdated(tree: &Tree) -> Result<()> {
     }
     let runtimes = tree.originals()?.remove(MODULE).unwrap_or_default();
     let can_load = Runtime::open(tree, runtimes.last().map(PathBuf::as_path)).is_ok();
+    let needs_signature = tree.demand_for_signatures().is_some();
+    let is_signed = |copy: &ModuleCopy| {
+        let module = files::read_module(&tree.folder.join(copy.path()));
+        module.is_ok_and(|module| strip_signature(&module).is_some())
+    };
     let is_current = |copy: &&ModuleCopy| {
-        can_load && checksum(&tree.folder.join(&copy.original)).is_ok_and(|it| it == copy.crc32)
+        can_load
+            && (!needs_signature || is_signed(copy))
+            && checksum(&tree.folder.join(&copy.original)).is_ok_and(|it| it == copy.crc32)
     };
     let kept: Vec<_> = before.iter().filter(is_current).cloned().collect();
     let dropped = before.len() - kept.len();
@@ -138,37 +160,6 @@ fn choose(
         Ok(Job { input, copy, rewrites })
     };
     chosen.into_iter().map(job).filter_map(|job| job.map_err(|e| problems.push(e)).ok()).collect()
-}
-
-fn rewrite(
-    mut module: Vec<u8>,
-    job: &Job,
-    config: &Config,
-    runtime: &Runtime,
-    signer: Option<&Signer>,
-) -> Result<Vec<u8>> {
-    if job.rewrites.contains(&Rewrite::Split) {
-        module = verified(&module, elfsplit::split(&module, &config.split)?.bytes)?;
-    }
-    let moves = job.rewrites.contains(&Rewrite::Rerandomize);
-    if moves || job.rewrites.contains(&Rewrite::Pic) {
-        let mut options = PicOptions::default();
-        options.rerandomize = moves.then(Rerandomization::default);
-        options.skip.clone_from(&config.split.skip);
-        module = verified(&module, elfsplit::pic(&module, &options)?.bytes)?;
-    }
-    runtime.check_serves(&module)?;
-    Ok(match signer {
-        Some(signer) => signer.sign(module)?,
-        None => module,
-    })
-}
-
-fn verified(original: &[u8], rewritten: Vec<u8>) -> Result<Vec<u8>> {
-    match verify::check(original, &rewritten)?.findings.first() {
-        Some(finding) => bail!("the rewritten module does not verify: {finding}"),
-        None => Ok(rewritten),
-    }
 }
 
 /// One problem for each copy that modprobe would not load.

@@ -4,6 +4,7 @@ mod apply;
 mod config;
 mod copies;
 mod hooks;
+mod rewrite;
 mod runtime;
 mod tree;
 

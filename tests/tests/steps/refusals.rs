@@ -13,6 +13,8 @@ fn desk() -> Desk {
     desk.shell(
         "as $SRC/steps_odd.s -o odd.o
         clang -O2 -g -fno-pie -c $SRC/steps_unit.c -o unit.o
+        echo '.section .text.f,\"axG\",@progbits,f,comdat; .weak f; .type f,@function; f: ret' |
+            as -o grouped.o
         elfsplit clone unit.o -o cloned.o
         elfsplit rename unit.o --map work=work2,shared=shared2 -o other.o
         ld -r unit.o other.o -o twins.o",
@@ -45,6 +47,7 @@ fn each_refusal_has_its_cause_and_writes_nothing() {
         ("localize odd.o --only inlined", 1, "may discard its section"),
         ("localize odd.o --only exported", 1, "modpost"),
         ("localize unit.o --kind called", 2, "an undefined symbol cannot be local"),
+        ("clone grouped.o --only f", 1, "cannot clone f: code that the linker may discard"),
         ("clone cloned.o", 1, "two symbols would have the name"),
         ("clone unit.o --only shared", 1, "\"shared\" names no symbol"),
         ("clone unit.o --suffix ''", 2, "no part of a symbol's name"),

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use elfmodel::code::PieceId;
+use elfmodel::code::{PieceId, Program};
 use elfmodel::elf::{Object, SymbolId};
 use elfmodel::{Result, build_id};
 
@@ -40,7 +40,8 @@ pub fn clone<'a>(
         refuse_split(&object)?;
         let mut program = lift(object)?;
         refuse_stripped(&program)?;
-        let reasons = program.piece_ids().map(|piece| exclusion(&program, piece, exclude));
+        let reason = |id| exclusion(&program, id, exclude).or_else(|| grouped(&program, id));
+        let reasons = program.piece_ids().map(reason);
         let plan = Plan::without(&program, reasons.collect(), NO_HARDENINGS, &stuck_functions);
         let left_alone = LeftAlone::list(&program, &plan.reasons);
 
@@ -72,4 +73,10 @@ pub fn clone<'a>(
             }
         }
     }
+}
+
+/// The linker may keep another object's copy of a group, which has no clone in it.
+fn grouped(program: &Program, piece: PieceId) -> Option<Reason> {
+    program.object.discardable_with(program[piece].section)?;
+    Some(Reason::Obstacle("code that the linker may discard with its group", program.name(piece)))
 }

@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use guest::{Guest, Kernel, SplitKernelBuild};
 use product_tests::{OrFail, c_program, cache, elfsplit_binary, scratch_folder, succeeded};
@@ -22,15 +22,25 @@ const BINDINGS: [(&str, &str, bool); 3] = [
     ("hardened", "echo 1 >/proc/$$/split_harden", false),
 ];
 
-/// Builds in `folder`, and returns the kernel and the seconds that it took.
+/// The processor time of all children that have ended.
+fn children_seconds() -> f64 {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = fs::read_to_string("/proc/self/stat").or_fail();
+    // After the name come the state and 12 numbers, and then their user and system time.
+    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    fields.skip(13).take(2).map(|ticks| ticks.parse::<f64>().or_fail()).sum::<f64>()
+        / TICKS_PER_SECOND
+}
+
+/// Builds in `folder`, and returns the kernel and the processor seconds that it took.
 fn build(folder: &Path, is_split: bool) -> (Kernel, f64) {
     let config = folder.join("choice.config");
     fs::write(&config, format!("CONFIG_SPLIT_KERNEL={}", if is_split { "y" } else { "n" }))
         .or_fail();
     let build = SplitKernelBuild::new(&cache(), elfsplit_binary());
-    let start = Instant::now();
+    let start = children_seconds();
     let kernel = build.folder(folder.join("kernel")).config(config).run().or_fail();
-    (kernel, start.elapsed().as_secs_f64())
+    (kernel, children_seconds() - start)
 }
 
 /// The instructions of each workload's best round.
@@ -66,7 +76,7 @@ fn main() -> ExitCode {
 
     let added = 100.0 * (turning_on - turning_off) / whole;
     let mut is_within_limits = added <= BUILD_LIMIT;
-    println!("| build, unsplit | added by splitting |\n|--:|--:|");
+    println!("| build, unsplit (processor time) | added by splitting |\n|--:|--:|");
     println!("| {whole:.0} s | {:.0} s, {added:+.1}% |\n", turning_on - turning_off);
 
     println!("| kernel | {} |\n|---|--:|--:|--:|", WORKLOADS.join(" | "));

@@ -9,6 +9,7 @@ pub mod code;
 pub mod container;
 pub mod elf;
 mod error;
+pub mod exports;
 pub mod imports;
 pub mod lines;
 pub mod modinfo;

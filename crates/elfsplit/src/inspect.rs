@@ -14,7 +14,7 @@ use elfmodel::tables::raw::{self, RawTable};
 use elfmodel::{Error, Result, modinfo};
 use serde::Serialize;
 use x86rewrite::passes::probes;
-use x86rewrite::passes::split::{Descriptor, HARDENED_SECTION, SUFFIX};
+use x86rewrite::passes::split::{Descriptor, HARDENED_SECTION, STUB_SECTION, SUFFIX};
 
 pub use pic::{GotEntry, PicForm, Variable};
 
@@ -52,7 +52,7 @@ pub struct Inspection {
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct SplitForm {
-    /// The version of the split format.
+    /// The version of the split format; 0 while the prologues are missing.
     pub version: u32,
     /// The protections in the hardened copy.
     pub hardenings: Vec<&'static str>,
@@ -126,15 +126,20 @@ pub fn inspect(bytes: &[u8]) -> Result<Inspection> {
     let mut object = Object::read(unsigned.unwrap_or(bytes))?;
     let raw_tables = raw::take_all(&mut object)?;
     let mut info: HashMap<_, _> = modinfo::entries(&object).into_iter().collect();
-    let split = Descriptor::read(&object)?.map(|descriptor| {
+    let form = match Descriptor::read_unfinished(&object) {
+        Some(hardenings) => Some((0, hardenings, "none yet".to_owned())),
+        None => Descriptor::read(&object)?
+            .map(|it| (Descriptor::VERSION, it.hardenings, label_text(it.label))),
+    };
+    let split = form.map(|(version, hardenings, label)| {
         let imports = object
             .symbols
             .iter()
             .filter(|s| s.place == Place::Undefined && s.name.starts_with(RUNTIME_PREFIX));
         SplitForm {
-            version: Descriptor::VERSION,
-            hardenings: hardening_names(descriptor.hardenings),
-            label: label_text(descriptor.label),
+            version,
+            hardenings: hardening_names(hardenings),
+            label,
             imports: imports.map(|symbol| symbol.name.to_string()).collect(),
         }
     });
@@ -192,12 +197,13 @@ fn functions(object: &Object, gates: &[(SectionId, u64)]) -> Vec<Function> {
         .filter_map(|symbol| {
             if let Place::Section(section) = symbol.place { Some((section, symbol)) } else { None }
         })
+        .filter(|&(section, _)| object[section].name != STUB_SECTION)
         .collect();
     symbols.sort_by_key(|&(section, symbol)| (section, symbol.value));
-    let hardened_section = object.find_section(HARDENED_SECTION);
+    let is_unfinished = Descriptor::read_unfinished(object).is_some();
     let moves = pic::Moves::read(object, &mut symbols);
     let (hardened, base): (Vec<_>, Vec<_>) = symbols.into_iter().partition(|&(section, symbol)| {
-        Some(section) == hardened_section || moves.is_hardened(section, symbol)
+        object[section].name == HARDENED_SECTION || moves.is_hardened(section, symbol)
     });
 
     // Copies have the order of their originals, which tells apart static functions of one name.
@@ -214,7 +220,7 @@ fn functions(object: &Object, gates: &[(SectionId, u64)]) -> Vec<Function> {
         let name = moves.name(section, symbol);
         let cold = Kind::of_function(name) == Kind::Cold;
         let next_gate = gates.get(gates.partition_point(|&gate| gate < (section, symbol.value)));
-        let is_copied = if cold {
+        let is_copied = if cold || is_unfinished {
             !object[section].name.starts_with(".init")
         } else {
             moves.holds(section) || has_alternate_address(object, section, symbol)

@@ -12,6 +12,7 @@
 //! | to | call |
 //! |---|---|
 //! | harden | [`split`], [`split_kernel`] |
+//! | harden objects before their link | [`split_object`], [`prologues`], [`twin_versions`] |
 //! | move | [`pic()`] |
 //! | profile | [`instrument()`], [`record`], [`graph`] |
 //! | clone, rename, weaken, globalize or localize | [`steps`] |
@@ -29,6 +30,7 @@
 pub mod graph;
 mod inspect;
 mod instrument;
+mod objects;
 mod options;
 mod pic;
 pub mod record;
@@ -48,12 +50,13 @@ pub use inspect::{
     inspect,
 };
 pub use instrument::{HintError, Hints, InstrumentOptions, KernelTypes, instrument};
+pub use objects::{prologues, split_object, twin_versions};
 pub use options::SplitOptions;
 pub use pic::{PicOptions, pic};
 pub use profile;
 pub use report::{Instrumented, LeftAlone, Moved, Report};
 pub use x86rewrite::passes::pic::Rerandomization;
-pub use x86rewrite::passes::split::Hardenings;
+pub use x86rewrite::passes::split::{Hardenings, Stage};
 
 /// A rewritten object, uncompressed and unsigned.
 #[derive(Debug)]
@@ -74,14 +77,14 @@ pub fn split_kernel(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
     split_with(x86rewrite::passes::kernel::split, bytes, options)
 }
 
-type Pass = for<'a> fn(&'a [u8], &mut Request) -> Result<(Object<'a>, pass::Outcome)>;
-
-fn split_with(pass: Pass, bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
+fn split_with(
+    pass: impl for<'a> Fn(&'a [u8], &mut Request) -> Result<(Object<'a>, pass::Outcome)>,
+    bytes: &[u8],
+    options: &SplitOptions,
+) -> Result<Rewritten> {
     let unsigned = strip_signature(bytes);
     let input = unsigned.unwrap_or(bytes);
-    // With the contents mixed in, one seed gives each module a label of its own.
-    let seed = options.seed.map(|seed| seed ^ u64::from(crc32fast::hash(input)).rotate_left(32));
-    let mut random = seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+    let mut random = labels(input, options.seed);
     let mut request = Request {
         hardenings: options.hardenings,
         exclude: &|names| options.exclusion(names),
@@ -91,7 +94,14 @@ fn split_with(pass: Pass, bytes: &[u8], options: &SplitOptions) -> Result<Rewrit
     let mut report =
         Report::new(&object, unsigned.is_some()).with_split(outcome, options.hardenings);
     report.unmatched = options.unmatched(&object);
+    report.too_early_for_prologues = objects::awaits_objtool(&object);
     Ok(Rewritten { bytes: object.write()?, report })
+}
+
+/// With the contents mixed in, one seed gives each module a label of its own.
+fn labels(input: &[u8], seed: Option<u64>) -> fastrand::Rng {
+    let seed = seed.map(|seed| seed ^ u64::from(crc32fast::hash(input)).rotate_left(32));
+    seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed)
 }
 
 /// Lifts an uncompressed module or object and writes it again, with no pass between.

@@ -26,6 +26,10 @@ struct Cli {
 enum Command {
     /// Give every function a hardened copy
     Split(cli::split::Args),
+    /// Put labels and alternate addresses before functions and their copies, after objtool
+    Prologues(cli::objects::Prologues),
+    /// Tell modpost that the exported copies in split objects have the CRCs of their functions
+    Symvers(cli::objects::Symvers),
     /// Make modules run at a random address, and move while they run
     Pic(cli::pic::Args),
     /// Make modules count their calls, for `record`
@@ -63,6 +67,8 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Split(args) => cli::split::run(args),
+        Command::Prologues(args) => cli::objects::prologues(args),
+        Command::Symvers(args) => cli::objects::symvers(args),
         Command::Pic(args) => cli::pic::run(args),
         Command::Instrument(args) => cli::instrument::run(args),
         Command::Record(args) => cli::record::run(args),

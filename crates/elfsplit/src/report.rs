@@ -33,6 +33,9 @@ pub struct Report {
     pub signature_removed: bool,
     /// The sections that were dropped because they describe the old addresses.
     pub dropped_sections: Vec<String>,
+    /// Whether it has prologues, which objtool cannot read, though objtool has yet to see it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub too_early_for_prologues: bool,
     /// The names in `only` and `skip` that no function has, or the subjects of unused hints.
     pub unmatched: Vec<String>,
     /// Every function without a hardened copy.

@@ -158,6 +158,15 @@ pub enum Violation {
     /// The named import has no entry in `__versions`, or the entry no import.
     #[error("the imports and __versions disagree on {0}")]
     BadVersion(String),
+    /// The named export is missing or new, out of order, or has the wrong target, licence, namespace or CRC.
+    #[error("the export {0} is missing, new or wrong")]
+    BadExport(String),
+    /// What stands for another object's hardened copy is not a weak jump to the function.
+    #[error("the stub is not a weak jump to its function")]
+    BadLinkStub,
+    /// The linker could keep a function and discard what was added for it, or the reverse.
+    #[error("this is not in the section group of its function")]
+    WrongGroup,
     /// `depends=` does not name `elfsplit`.
     #[error("depends= does not name elfsplit")]
     MissingDependency,

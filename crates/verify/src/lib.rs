@@ -21,6 +21,10 @@
 //! 5. Inserted code keeps every register. It may change the status flags, so `checks::flags`
 //!    searches the original for a reader; and it may push, so `checks::orc` follows it.
 //!
+//! In an object that is yet to be linked, a hardened branch to an import leads to a weak stub, which
+//! `checks::linking` shows to be a jump to that import. Where only the prologues were added, both
+//! copies are in the original, and the walk reads them as one base copy.
+//!
 //! An instrumented file has the base copy alone, and its inserted code is probes. `checks::probes`
 //! and `checks::probe_table` show that each hands `elfsplit.ko` a record that it can trust.
 //!
@@ -37,12 +41,14 @@ mod checks;
 mod descriptor;
 mod elf;
 mod error;
+mod exports;
 mod finding;
 mod orc;
 mod original;
 mod pairing;
 mod pic_descriptor;
 mod probe_table;
+mod prologues;
 mod report;
 mod subject;
 mod tables;
@@ -81,6 +87,8 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
             checks::references::check(&subject, &layout, &mut report);
             checks::entries::check(&subject, &layout, &mut report);
             checks::labels::check(&subject, &layout, &mut report);
+            checks::linking::check(&subject, &layout, &mut report);
+            checks::exports::check(&subject, &layout, &mut report);
             checks::flags::check(&subject, &layout, &mut report);
             checks::probes::check(&subject, &layout, &mut report);
             checks::tables::check(&subject, &layout, &mut report);
@@ -93,7 +101,7 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
 
     Ok(Verdict {
         form: subject.form(&layout),
-        counts: layout.counts(&subject.program),
+        counts: subject.counts(&layout),
         findings: report.into_findings(&subject.program.elf, &subject.output),
     })
 }

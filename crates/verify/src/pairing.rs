@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use goblin::elf::sym::STT_SECTION;
 
-use crate::elf::{Elf, Symbol};
+use crate::elf::{Elf, Group, Symbol};
 
 /// For each index in the original, the index in the rewritten file.
 pub struct Pairing {
@@ -54,10 +54,10 @@ fn names<'a>(elf: &Elf<'a>) -> impl Iterator<Item = (usize, &'a str)> {
         .map(|(index, symbol)| (index, symbol.name))
 }
 
-fn section_keys<'a>(elf: &Elf<'a>) -> Vec<(usize, &'a str)> {
+fn section_keys<'a>(elf: &Elf<'a>) -> Vec<(usize, (&'a str, Option<Group<'a>>))> {
     (elf.sections.iter().enumerate())
         .filter(|(_, section)| section.has_contents())
-        .map(|(index, section)| (index, section.name))
+        .map(|(index, section)| (index, (section.name, section.group)))
         .collect()
 }
 

@@ -1,16 +1,19 @@
 //! The two files, read and paired.
 
+use crate::checks::linking::Stubs;
 use crate::descriptor::Descriptor;
 use crate::elf::{self, Elf, Place};
+use crate::exports::Exports;
 use crate::orc::Orc;
 use crate::original::{PieceKind, Program};
 use crate::pairing::Pairing;
 use crate::pic_descriptor::{self, PicDescriptor};
 use crate::probe_table::ProbeTable;
+use crate::prologues::Prologues;
 use crate::report::Report;
 use crate::tables::{Additions, Table, Tables};
 use crate::walk::Layout;
-use crate::{Error, Form, Hardenings, Side, Violation};
+use crate::{Counts, Error, Form, Hardenings, Side, Violation};
 
 /// What every check works from.
 pub struct Subject<'a> {
@@ -23,6 +26,11 @@ pub struct Subject<'a> {
     pub probe_table: Option<ProbeTable<'a>>,
     /// A file that has one counts as neither split nor instrumented.
     pub pic: Option<PicDescriptor>,
+    /// The same holds for a file that has gained only these.
+    pub prologues: Option<Prologues>,
+    /// Only a split file may have stubs, or more exports than the original.
+    pub stubs: Stubs<'a>,
+    pub exports: Option<Exports<'a>>,
     pub pairing: Pairing,
 }
 
@@ -44,17 +52,26 @@ impl<'a> Subject<'a> {
             pic.is_sound = false;
         }
         let program = Program::analyze(original, pic.is_some(), report)?;
-        let descriptor = pic.is_none().then(|| Descriptor::read(&output, report)).flatten();
-        let is_plain = descriptor.is_none() && pic.is_none();
+        let pairing = match &pic {
+            Some(pic) => Pairing::across_sections(&program.elf, &output, pic.text),
+            None => Pairing::new(&program.elf, &output),
+        };
+        let prologues = (pic.is_none() && Prologues::are_claimed(&program.elf, &output))
+            .then(|| Prologues::read(&program, &output, &pairing, report));
+        let is_other = pic.is_some() || prologues.is_some();
+        let descriptor = (!is_other).then(|| Descriptor::read(&output, report)).flatten();
+        let is_plain = descriptor.is_none() && !is_other;
+        let has_stubs =
+            !output.is_module && descriptor.as_ref().is_some_and(|it| !it.is_unfinished);
         Ok(Subject {
+            stubs: if has_stubs { Stubs::read(&program.elf, &output) } else { Stubs::default() },
+            exports: descriptor.as_ref().and_then(|_| Exports::read(&program.elf, &output)),
+            prologues,
             output_tables: Tables::read(&output, Some(&program.tables)),
             output_orc: Orc::read(&output),
             probe_table: is_plain.then(|| ProbeTable::read(&output, report)).flatten(),
             descriptor,
-            pairing: match &pic {
-                Some(pic) => Pairing::across_sections(&program.elf, &output, pic.text),
-                None => Pairing::new(&program.elf, &output),
-            },
+            pairing,
             pic,
             program,
             output,
@@ -73,7 +90,13 @@ impl<'a> Subject<'a> {
                 encrypting: layout.moves.encrypting.len(),
             };
         }
+        if self.prologues.is_some() {
+            return Form::Prologues;
+        }
         match &self.descriptor {
+            Some(descriptor) if descriptor.is_unfinished => {
+                Form::BeforeObjtool(descriptor.hardenings)
+            }
             Some(descriptor) => Form::Split(descriptor.hardenings),
             None if self.probe_table.is_some() => {
                 Form::Instrumented { probes: layout.counting_probes.len() }
@@ -82,9 +105,30 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// Copies that the original has already count as hardened, and not as functions.
+    pub fn counts(&self, layout: &Layout) -> Counts {
+        let counts = layout.counts(&self.program);
+        let copies = self.prologues.as_ref().map_or(0, |prologues| prologues.copies.len());
+        Counts {
+            functions: counts.functions - copies,
+            hardened: counts.hardened + copies,
+            ..counts
+        }
+    }
+
     /// Whether the file is in a form that needs `elfsplit.ko`.
     pub fn needs_runtime(&self) -> bool {
         self.descriptor.is_some() || self.probe_table.is_some() || self.pic.is_some()
+    }
+
+    /// Whether the file is split, and still for objtool to read.
+    pub fn is_unfinished(&self) -> bool {
+        self.descriptor.as_ref().is_some_and(|descriptor| descriptor.is_unfinished)
+    }
+
+    /// The bytes of a stack probe's stub: a call, and for objtool a `ud2`.
+    pub fn probe_stub_bytes(&self) -> i64 {
+        if self.is_unfinished() { 7 } else { 5 }
     }
 
     pub fn hardenings(&self) -> Hardenings {

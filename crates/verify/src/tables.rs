@@ -21,10 +21,12 @@ pub enum Table {
     Alternatives,
     Paravirt,
     KprobeBlacklist,
+    /// The core kernel's immediates that it fills in while it boots. Each constant has a section.
+    RuntimeConstants,
 }
 
 /// Each table with its section and the sizes that its entries may have, in the order of `Table`.
-const TABLES: [(Table, &str, &[usize]); 14] = [
+const TABLES: [(Table, &str, &[usize]); 15] = [
     (Table::Mcount, "__mcount_loc", &[8]),
     (Table::Patchable, "__patchable_function_entries", &[8]),
     (Table::Returns, ".return_sites", &[4]),
@@ -39,6 +41,7 @@ const TABLES: [(Table, &str, &[usize]); 14] = [
     (Table::Alternatives, ".altinstructions", &[12, 13, 14]),
     (Table::Paravirt, ".parainstructions", &[16]),
     (Table::KprobeBlacklist, "_kprobe_blacklist", &[8]),
+    (Table::RuntimeConstants, "runtime_ptr_*", &[4]),
 ];
 
 /// The offset of the second pointer to code, in the tables that have one.
@@ -55,7 +58,10 @@ impl Table {
     }
 
     pub fn named(name: &str) -> Option<Table> {
-        Table::all().find(|table| table.name() == name)
+        let is_constant = name.starts_with("runtime_ptr_") || name.starts_with("runtime_shift_");
+        Table::all()
+            .find(|table| table.name() == name)
+            .or(is_constant.then_some(Table::RuntimeConstants))
     }
 
     pub fn name(self) -> &'static str {
@@ -122,6 +128,8 @@ impl Entry {
 /// The entries of all tables of a file.
 pub struct Tables {
     entries: Vec<Vec<Entry>>,
+    /// For a section's name and its group's signature, the number of entries in each section.
+    sections: HashMap<(String, Option<String>), Vec<usize>>,
     /// Entries that are cut off or name no instruction.
     pub malformed: Vec<(Table, Place)>,
 }
@@ -130,21 +138,32 @@ impl Tables {
     /// Reads the tables. Those of a rewritten file have the entry sizes of its `original`.
     pub fn read(elf: &Elf, original: Option<&Tables>) -> Tables {
         let entries = Table::all().map(|_| Vec::new()).collect();
-        let mut tables = Tables { entries, malformed: Vec::new() };
+        let mut tables = Tables { entries, malformed: Vec::new(), sections: HashMap::new() };
+        // An object may have several sections of one table. What each has gained comes after all that they had.
+        let mut gained: Vec<Vec<Entry>> = Table::all().map(|_| Vec::new()).collect();
+        let mut had = original.map(|tables| tables.sections.clone()).unwrap_or_default();
+        had.values_mut().for_each(|counts| counts.reverse());
         for (index, section) in elf.sections.iter().enumerate() {
             let Some(table) = Table::named(section.name).filter(|_| section.has_contents()) else {
                 continue;
             };
             let known = original.and_then(|tables| tables.of(table).first());
             let size = known.map_or_else(|| entry_size(elf, table, section), |entry| entry.size);
+            let key =
+                (section.name.to_owned(), section.group.map(|group| group.signature.to_owned()));
+            let count = section.data.len().div_ceil(size);
+            let old = original.map_or(count, |_| had.get_mut(&key).and_then(Vec::pop).unwrap_or(0));
+            tables.sections.entry(key).or_default().push(count);
             for (number, bytes) in section.data.chunks(size).enumerate() {
                 let place = Place::new(index, (number * size) as i64);
                 match read_entry(elf, table, place, size, bytes) {
+                    Some(entry) if number >= old => gained[table as usize].push(entry),
                     Some(entry) => tables.entries[table as usize].push(entry),
                     None => tables.malformed.push((table, place)),
                 }
             }
         }
+        tables.entries.iter_mut().zip(gained).for_each(|(entries, gained)| entries.extend(gained));
         tables
     }
 

@@ -31,6 +31,10 @@ pub enum Form {
     Relifted,
     /// A base copy, and a hardened copy with these hardenings.
     Split(Hardenings),
+    /// The same, still without labels and alternate addresses, for objtool to read.
+    BeforeObjtool(Hardenings),
+    /// An original that has both copies, and has gained their labels and alternate addresses.
+    Prologues,
     /// The base copy alone, with probes that count.
     #[non_exhaustive]
     Instrumented {
@@ -55,6 +59,10 @@ impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Form::Relifted => f.write_str("not split"),
+            Form::BeforeObjtool(hardenings) => {
+                write!(f, "split with {hardenings}, without prologues")
+            }
+            Form::Prologues => f.write_str("given prologues"),
             Form::Instrumented { .. } => f.write_str("instrumented"),
             Form::PositionIndependent { movement, .. } => {
                 write!(f, "position-independent, {movement}")

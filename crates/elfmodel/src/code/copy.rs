@@ -1,7 +1,5 @@
 //! Copies pieces, with their symbols and table entries, so that the copies call each other.
 
-use object::elf::STB_WEAK;
-
 use super::ownership::split_cold_name;
 use super::{Anchor, Insn, Kind, Label, Mark, Piece, PieceId, Program, Target};
 use crate::elf::{SectionId, SymbolId};
@@ -48,8 +46,8 @@ impl Program<'_> {
     /// Copies each piece to the end of a section. The copy of the function `f` is `f` + `suffix`.
     ///
     /// In the copies, a reference to copied code leads to its copy, with two exceptions. A
-    /// function's address stays, so that pointers compare equal. A weak symbol stays, since the
-    /// linker may yet replace it.
+    /// function's address stays, so that pointers compare equal. A symbol that is weak or in a
+    /// group stays, since the linker may yet replace it.
     pub fn copy_pieces(&mut self, pieces: &[(PieceId, SectionId)], suffix: &str) -> Copies {
         let mut copies = Copies {
             pieces: vec![None; self.pieces.len()],
@@ -96,10 +94,10 @@ impl Program<'_> {
             let start = self.operands.len() as u32;
             for index in 0..usize::from(insn.operand_count) {
                 let mut operand = self.operands(insn)[index];
-                let is_weak = matches!(operand.target, Target::Code { via, .. } if self.object[via].binding == STB_WEAK);
+                let may_change = matches!(operand.target, Target::Code { via, .. } if self.object.is_replaceable(via));
                 let is_pointer =
                     !operand.role.is_edge() && self.entered_function(operand.target).is_some();
-                if !is_weak && !is_pointer {
+                if !may_change && !is_pointer {
                     operand.target = copies.target(operand.target);
                 }
                 self.operands.push(operand);

@@ -112,13 +112,22 @@ impl Program<'_> {
         self.tables.iter_mut().find(|table| std::ptr::eq(table.format, format))
     }
 
-    /// Adds an entry, and the table too if the object has none.
+    /// Adds an entry, and the table too if the object has none. An entry about code that the linker
+    /// may discard goes to a table in that code's group.
     pub fn add_entry(&mut self, format: &'static Format, entry: Entry) {
-        if let Some(table) = self.table_mut(format) {
+        let group = self.object.discardable_with(self[self.piece_of(Label(entry.site.0))].section);
+        let fits = |table: &&mut Table| {
+            std::ptr::eq(table.format, format)
+                && self.object.discardable_with(table.section) == group
+        };
+        if let Some(table) = self.tables.iter_mut().find(fits) {
             return table.entries.push(entry);
         }
         let flags = if format.is_writable { SHF_WRITE } else { SectionFlags(0) };
-        let section = self.object.add_section(format.name, flags, 8);
+        // A larger alignment would leave holes between the entries of linked objects.
+        let align = 1 << (format.entry_sizes[0] | 8).trailing_zeros();
+        let section = self.object.add_section(format.name, flags, align);
+        self.object.join_group(section, group);
         self.tables.push(Table {
             format,
             entries: vec![entry],

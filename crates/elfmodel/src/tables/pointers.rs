@@ -1,6 +1,6 @@
 //! Addresses of code in ordinary data: operation structures, exports, jump tables.
 
-use object::elf::{R_X86_64_32, R_X86_64_64, R_X86_64_PC32};
+use object::elf::{R_X86_64_32, R_X86_64_64, R_X86_64_PC32, RelocationType};
 
 use crate::code::{Origins, Positions, Program, Target};
 use crate::elf::{Relocation, SectionId, SymbolId};
@@ -66,16 +66,21 @@ pub struct Pointer {
 impl Program<'_> {
     /// Adds an 8-byte pointer at the end of a data section.
     pub fn append_pointer(&mut self, section: SectionId, target: Target) {
+        self.append_field(section, R_X86_64_64, target);
+    }
+
+    /// Adds a pointer of the same form as `like` at the end of its section.
+    pub fn append_pointer_like(&mut self, like: Pointer, target: Target) {
+        let kind = self.object[like.section].relocations[like.relocation].kind;
+        self.append_field(like.section, kind, target);
+    }
+
+    fn append_field(&mut self, section: SectionId, kind: RelocationType, target: Target) {
         let data = &mut self.object[section];
         let offset = data.data.len() as u32;
-        data.data.to_mut().extend([0; 8]);
+        data.data.to_mut().extend(&[0; 8][..if kind == R_X86_64_64 { 8 } else { 4 }]);
         self.pointers.push(Pointer { section, offset, target, relocation: data.relocations.len() });
-        data.relocations.push(Relocation {
-            offset,
-            kind: R_X86_64_64,
-            symbol: SymbolId::NONE,
-            addend: 0,
-        });
+        data.relocations.push(Relocation { offset, kind, symbol: SymbolId::NONE, addend: 0 });
     }
 }
 

@@ -8,6 +8,7 @@ pub mod inspect;
 pub mod instrument;
 pub mod kbuild;
 pub mod kernel;
+pub mod objects;
 pub mod pic;
 pub mod record;
 pub mod rewrite;

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use elfsplit::{Hardenings, Report, SplitOptions};
+use elfsplit::{Hardenings, Report, SplitOptions, Stage};
 
 use super::{count, rewrite};
 
@@ -41,6 +41,12 @@ pub struct Args {
     /// The same input and seed give the same bytes [default: random labels]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// The input is an object that objtool has yet to see; run `elfsplit prologues` after it
+    #[arg(long, conflicts_with = "whole_kernel")]
+    no_prologues: bool,
+    /// The input is an object with all of its module's code, and needs no stubs for other objects
+    #[arg(long, conflicts_with = "whole_kernel")]
+    no_stubs: bool,
     /// The input is the vmlinux.o of a split kernel, whose build runs this
     #[arg(long)]
     whole_kernel: bool,
@@ -59,9 +65,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         only: trimmed(&args.only),
         skip: trimmed(&args.skip),
     };
+    let stage = match args {
+        Args { no_prologues: true, .. } => Stage::BeforeObjtool,
+        Args { no_stubs: true, .. } => Stage::Whole,
+        _ => Stage::Part,
+    };
     let mut done = rewrite::run(&args.files, |bytes| {
-        let split = if args.whole_kernel { elfsplit::split_kernel } else { elfsplit::split };
-        let split = split(bytes, &options)?;
+        let split = if args.whole_kernel {
+            elfsplit::split_kernel(bytes, &options)?
+        } else {
+            elfsplit::split_object(bytes, &options, stage)?
+        };
         // Among several files, the name may yet be another's.
         let unknown = options.only.iter().find(|name| split.report.unmatched.contains(name));
         unknown
@@ -76,6 +90,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         done.problems
             .extend(options.only.iter().filter(is_nowhere).map(|name| unknown_function(name)));
+        let early = done.reports.iter().filter(|report| report.too_early_for_prologues).count();
+        if early > 0 {
+            let objects = count(early, "object");
+            eprintln!("elfsplit: objtool has yet to see {objects}; if it will, use --no-prologues");
+        }
         summarize(&done.reports)?;
     }
     Ok(done.conclude())

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::labels;
+use super::{labels, linking};
 use crate::Violation;
 use crate::elf::Place;
 use crate::report::Report;
@@ -13,6 +13,7 @@ use crate::x86::INT3;
 pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     let mut claims: Vec<_> = layout.spans.iter().map(|span| (span.start, span.length)).collect();
     claims.extend(labels::words(subject, layout).map(|(place, _)| (place, labels::WORD)));
+    claims.extend(linking::extents(subject));
     let sections = subject.output.sections.iter().enumerate();
     let ends = sections.filter(|(_, section)| section.is_code());
     claims.extend(ends.map(|(index, section)| (Place::new(index, section.end()), 0)));

@@ -1,28 +1,35 @@
 //! Data keeps its bytes, and its pointers to code lead to the base copy.
 
-use super::{first_difference, imports, references};
+use super::{annotations, first_difference, imports, references};
 use crate::elf::{Place, Section};
 use crate::original::Role;
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
 use crate::walk::{CopyKind, Layout};
-use crate::{Violation, descriptor, orc};
+use crate::{Violation, descriptor, exports, orc};
 
 const BUILD_ID: &str = ".note.gnu.build-id";
 /// The note's header, and the name `GNU`.
 const BUILD_ID_HEADER: usize = 16;
 
 pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report) {
+    let has_new_descriptors = subject.pic.is_some() || subject.prologues.is_some();
     let changed =
-        layout.split.contains(&true) || subject.probe_table.is_some() || subject.pic.is_some();
+        layout.split.contains(&true) || subject.probe_table.is_some() || has_new_descriptors;
     let with_imports = [imports::MODINFO, imports::VERSIONS].map(|it| subject.program.elf.find(it));
     for (old_index, old) in subject.program.elf.sections.iter().enumerate() {
         let Some(new_index) = subject.pairing.sections[old_index] else { continue };
         if old.is_code() || Table::named(old.name).is_some() || orc::SECTIONS.contains(&old.name) {
             continue;
         }
-        if subject.pic.is_some() && old.name == descriptor::SECTION {
+        if has_new_descriptors && old.name == descriptor::SECTION
+            || subject.exports.is_some() && exports::is_about_exports(old.name)
+        {
+            continue;
+        }
+        if subject.pic.is_none() && annotations::is_list(subject, old_index) {
+            annotations::check(subject, layout, old_index, new_index, report);
             continue;
         }
         let new = &subject.output.sections[new_index];

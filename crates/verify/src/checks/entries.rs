@@ -25,8 +25,7 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
         follow(program, layout, link, &mut uses, report);
     }
     // A linker or the BTF code may find any global function by its name.
-    let globals_are_open = program.elf.find(".gnu.linkonce.this_module").is_none()
-        || program.elf.find(".BTF_ids").is_some();
+    let globals_are_open = !program.elf.is_module || program.elf.find(".BTF_ids").is_some();
     for (index, piece) in program.pieces.iter().enumerate().filter(|&(it, _)| layout.split[it]) {
         if let Some(reason) = reason_to_leave_alone(program, index) {
             report.add_original(piece.entry, Violation::MustBeLeftAlone(reason));

@@ -6,7 +6,7 @@ use crate::original::{Program, Spot};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::walk::Layout;
-use crate::x86::{Flow, flags};
+use crate::x86::{Flow, POPF, flags};
 
 pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     let program = &subject.program;
@@ -14,10 +14,18 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     // reader fails the file. So no instruction needs to be searched twice for the same flag.
     let mut searched = vec![0; program.insns.len()];
     for &(place, next) in &layout.flag_writes {
-        if reaches_reader(program, next, &mut searched) {
+        let is_for_target = subject.descriptor.is_some() && loads_flags_for_target(program, next);
+        if is_for_target || reaches_reader(program, next, &mut searched) {
             report.add(place, Violation::FlagsClobbered);
         }
     }
+}
+
+/// Whether this is an indirect branch right after a `popf`, as an emulator calls its stubs.
+fn loads_flags_for_target(program: &Program, insn: usize) -> bool {
+    program.insns[insn].decoded.via.is_some()
+        && insn > program.piece_of(insn).insns.start
+        && program.bytes_of(insn - 1) == POPF
 }
 
 /// Whether some path from `start` reads a flag before it overwrites it.

@@ -1,11 +1,14 @@
 //! The checks around the walk. Each file proves one property.
 
+pub mod annotations;
 pub mod coverage;
 pub mod data;
 pub mod entries;
+pub mod exports;
 pub mod flags;
 pub mod imports;
 pub mod labels;
+pub mod linking;
 pub mod orc;
 pub mod pic;
 pub mod probe_table;

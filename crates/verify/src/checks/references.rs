@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::linking;
 use crate::Violation;
 use crate::descriptor::HARDENED_TABLES;
 use crate::elf::{Place, Target};
@@ -16,11 +17,18 @@ pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report
     for reference in &layout.references {
         let &Reference { place, insn, copy, role, original, actual } = reference;
         let from = (subject.program.insns[insn].piece(), copy);
+        let bound =
+            subject.prologues.as_ref().and_then(|it| it.bound_copy(&subject.program, reference));
+        let original = bound.map_or(original, |copy| Target::Defined(copy, None));
         let verdict = match subject.program.jump_tables.loads.get(&insn) {
             Some(&table) if copy == CopyKind::Hardened => {
                 tables.compare(subject, layout, from.0, table, actual)
             }
-            _ => compare(subject, layout, Some(from), role, original, actual),
+            _ => match linking::stubbed_import(subject, reference) {
+                Some(import) if linking::stub_of(subject, import) == Some(actual) => Ok(()),
+                Some(_) => Err(Violation::WrongTarget),
+                None => compare(subject, layout, Some(from), role, original, actual),
+            },
         };
         if let Err(violation) = verdict {
             report.add(place, violation);
@@ -89,16 +97,17 @@ fn explain(
 
 /// The copies of jump tables that hardened code uses.
 struct TableCopies {
-    section: Option<usize>,
+    sections: Vec<usize>,
     /// Each original table that was compared, with the place of its copy.
     copies: HashMap<Place, Place>,
-    slots: HashSet<i64>,
+    slots: HashSet<Place>,
 }
 
 impl TableCopies {
     fn new(subject: &Subject) -> Self {
-        let section = subject.output.find(HARDENED_TABLES);
-        TableCopies { section, copies: HashMap::new(), slots: HashSet::new() }
+        let added =
+            subject.output.find_all(HARDENED_TABLES).filter(|_| subject.descriptor.is_some());
+        TableCopies { sections: added.collect(), copies: HashMap::new(), slots: HashSet::new() }
     }
 
     fn compare<'a>(
@@ -110,15 +119,20 @@ impl TableCopies {
         actual: Target,
     ) -> Result<(), Violation> {
         let copy = actual.place().ok_or(Violation::WrongTarget)?;
-        if Some(copy.section) != self.section {
+        if self.sections.binary_search(&copy.section).is_err() {
             return Err(Violation::HardenedReachesBase);
+        }
+        let home =
+            subject.program.elf.discardable_with(subject.program.pieces[piece].start.section);
+        if subject.output.sections[copy.section].group != home {
+            return Err(Violation::WrongGroup);
         }
         if let Some(known) = self.copies.insert(table, copy) {
             return if known == copy { Ok(()) } else { Err(Violation::WrongTarget) };
         }
         for (index, &target) in subject.program.jump_tables.targets[&table].iter().enumerate() {
             let slot = copy.plus(8 * index as i64);
-            self.slots.insert(slot.offset);
+            self.slots.insert(slot);
             let actual = subject.output.pointer_at(slot).ok_or(Violation::WrongTarget)?;
             let (from, original) =
                 (Some((piece, CopyKind::Hardened)), Target::Defined(target, None));
@@ -127,12 +141,14 @@ impl TableCopies {
         Ok(())
     }
 
-    /// The first pointer or nonzero byte in the section that is in no table.
+    /// The first pointer or nonzero byte in the sections that is in no table.
     fn first_unused(&self, subject: &Subject) -> Option<Place> {
-        let section = &subject.output.sections[self.section?];
-        let mut pointers = section.relocs.iter().map(|reloc| reloc.offset);
-        let offset = (pointers.find(|offset| !self.slots.contains(offset)))
-            .or_else(|| section.data.iter().position(|&byte| byte != 0).map(|at| at as i64))?;
-        Some(Place::new(self.section?, offset))
+        self.sections.iter().find_map(|&index| {
+            let section = &subject.output.sections[index];
+            let mut pointers = section.relocs.iter().map(|reloc| Place::new(index, reloc.offset));
+            pointers.find(|place| !self.slots.contains(place)).or_else(|| {
+                Some(Place::new(index, section.data.iter().position(|&byte| byte != 0)? as i64))
+            })
+        })
     }
 }

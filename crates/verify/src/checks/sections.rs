@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
-use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_PROGBITS};
+use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_GROUP, SHF_WRITE, SHT_PROGBITS};
 
+use super::linking;
 use crate::elf::{Place, Section};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
-use crate::{Violation, descriptor, pic_descriptor, probe_table};
+use crate::{Violation, descriptor, exports, pic_descriptor, probe_table};
 
 const SIGNATURE_END: &[u8] = b"~Module signature appended~\n";
 /// Enough of the end of a signed file to hold a part of the signature itself.
@@ -34,14 +35,22 @@ pub fn check(subject: &Subject, report: &mut Report) {
         }
     }
 
+    let groups: HashSet<_> =
+        (0..original.sections.len()).map(|it| original.discardable_with(it)).collect();
     let mut names = HashSet::new();
     for (index, section) in output.sections.iter().enumerate().filter(|(_, it)| it.has_contents()) {
-        let is_first = names.insert(section.name);
-        match added_flags(subject, section.name).filter(|_| is_first) {
+        let is_first = names.insert((section.name, section.group));
+        let in_group = if section.group.is_some() { SHF_GROUP } else { 0 };
+        let flags =
+            added_flags(subject, section).filter(|_| is_first && groups.contains(&section.group));
+        match flags.map(|flags| flags | in_group) {
             _ if explained[index] => {}
             Some(flags) if section.flags == flags.into() && section.kind == SHT_PROGBITS => {}
             Some(_) => report.add(Place::new(index, 0), Violation::SectionChanged),
             None => report.add(Place::new(index, 0), Violation::ExtraSection),
+        }
+        if section.has_loose_relocs && !section.is_dropped() {
+            report.add(Place::new(index, 0), Violation::WrongGroup);
         }
         check_fields(index, section, report);
     }
@@ -61,13 +70,21 @@ fn is_compatible(old: &Section, new: &Section) -> bool {
 }
 
 /// The flags of a section that the file's form may add.
-fn added_flags(subject: &Subject, name: &str) -> Option<u32> {
+fn added_flags(subject: &Subject, section: &Section) -> Option<u32> {
+    let name = section.name;
+    let is_free = section.group.is_none();
     match name {
         _ if subject.pic.is_some() => {
             pic_descriptor::SECTIONS.iter().find(|&&(known, _)| known == name).map(|it| it.1)
         }
         probe_table::SECTION if subject.probe_table.is_some() => Some(SHF_ALLOC | SHF_WRITE),
         _ if subject.descriptor.is_none() => None,
+        linking::STUBS if is_free && subject.stubs.section.is_some() => {
+            Some(SHF_ALLOC | SHF_EXECINSTR)
+        }
+        _ if is_free && subject.exports.is_some() && exports::is_table(name) => {
+            (name.contains('+') && !subject.output.is_module).then_some(SHF_ALLOC)
+        }
         descriptor::HARDENED_TEXT => Some(SHF_ALLOC | SHF_EXECINSTR),
         descriptor::HARDENED_TABLES | descriptor::SECTION => Some(SHF_ALLOC),
         _ => match Table::named(name)? {

@@ -39,7 +39,11 @@ fn is_right_kind(output: &Elf, table: Table, site: Place) -> bool {
         Table::StaticCalls => branch().is_some(),
         Table::JumpLabels => jump_label_length(bytes).is_some(),
         Table::Bugs => bytes.starts_with(&[0x0f, 0x0b]),
-        Table::Exceptions | Table::Alternatives | Table::Paravirt | Table::KprobeBlacklist => true,
+        Table::Exceptions
+        | Table::Alternatives
+        | Table::Paravirt
+        | Table::KprobeBlacklist
+        | Table::RuntimeConstants => true,
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use goblin::elf::sym::{STB_LOCAL, STB_WEAK};
+
 use super::imports::{self, DEPENDS};
 use crate::elf::{Elf, Place, Symbol};
 use crate::original::{Spot, hardened_name};
@@ -11,7 +13,7 @@ use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
 use crate::walk::{CopyKind, Layout};
-use crate::{Violation, descriptor, orc, probe_table};
+use crate::{Violation, descriptor, exports, orc, probe_table};
 
 pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     let Subject { program, output, .. } = subject;
@@ -20,10 +22,14 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     for (index, old) in program.elf.symbols.iter().enumerate() {
         let section = old.place().map(|place| &program.elf.sections[place.section]);
         match subject.pairing.symbols[index] {
+            // The parts' descriptors have made way for one.
+            _ if subject.prologues.is_some() && old.name == descriptor::SYMBOL => {}
             Some(paired) => {
                 explained[paired] = true;
                 let new = &output.symbols[paired];
-                if !follows(subject, layout, old, new) {
+                let is_moved_label = is_export_label(subject, new)
+                    && (old.info, old.other, old.size) == (new.info, new.other, new.size);
+                if !is_moved_label && !follows(subject, layout, old, new) {
                     report.add(new.place().unwrap_or(Place::FILE), bad(old));
                 }
             }
@@ -42,8 +48,16 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
         let allowed = match new.place() {
             None => subject.needs_runtime() && imports::is_runtime_import(subject, new),
             Some(place) if !output.sections[place.section].has_contents() => true,
-            Some(place) => (added.remove(&(place, new.name.to_owned())))
-                .is_some_and(|addition| addition.sizes.contains(&new.size)),
+            Some(_) if subject.stubs.has_symbol(index, new) => true,
+            Some(_) if is_export_label(subject, new) => {
+                (new.info, new.other, new.size) == (0, 0, 0)
+            }
+            Some(place) => (added.remove(&(place, new.name.to_owned()))).is_some_and(|addition| {
+                addition.sizes.contains(&new.size)
+                    && addition
+                        .copies
+                        .is_none_or(|old| binds_alike(subject, &program.elf.symbols[old], new))
+            }),
         };
         if !allowed {
             report.add(new.place().unwrap_or(Place::FILE), bad(new));
@@ -55,6 +69,23 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     for (place, name) in absent {
         report.add(place, Violation::BadSymbol(name));
     }
+}
+
+fn is_export_label(subject: &Subject, symbol: &Symbol) -> bool {
+    (subject.exports.as_ref().zip(symbol.place())).is_some_and(|(exports, place)| {
+        !subject.output.is_code(place) && exports.labels.contains(&(place, symbol.name.into()))
+    })
+}
+
+/// A copy is as visible as its function. But where a stub could resolve to it, the copy of a weak
+/// function is local, lest it run in the place of the function that overrides it.
+fn binds_alike(subject: &Subject, old: &Symbol, new: &Symbol) -> bool {
+    let is_right = match (old.binding(), new.binding()) {
+        (STB_WEAK, STB_LOCAL) => !subject.output.is_module,
+        (STB_WEAK, STB_WEAK) => subject.stubs.section.is_none(),
+        (old, new) => old == new,
+    };
+    is_right && (old.kind(), old.other) == (new.kind(), new.other)
 }
 
 fn follows(subject: &Subject, layout: &Layout, old: &Symbol, new: &Symbol) -> bool {
@@ -87,6 +118,13 @@ fn follows(subject: &Subject, layout: &Layout, old: &Symbol, new: &Symbol) -> bo
                 || orc::SECTIONS.contains(&name) =>
         {
             old.value == new.value
+        }
+        // Twins push the entries of these apart.
+        Some((_, name))
+            if subject.exports.is_some()
+                && (exports::is_table(name) || name.starts_with("__kcrctab")) =>
+        {
+            false
         }
         _ => unmoved,
     };
@@ -144,6 +182,8 @@ fn extent(
 struct Addition {
     sizes: [i64; 2],
     required: bool,
+    /// The symbol of the original whose hardened copy it names.
+    copies: Option<usize>,
 }
 
 fn pic_additions(
@@ -153,7 +193,10 @@ fn pic_additions(
 ) -> Vec<((Place, String), Addition)> {
     let mut added = Vec::new();
     let mut add = |name: String, (start, end): (Place, Place), required| {
-        added.push(((start, name), Addition { sizes: [end.offset - start.offset; 2], required }));
+        added.push((
+            (start, name),
+            Addition { sizes: [end.offset - start.offset; 2], required, copies: None },
+        ));
     };
     let bytes = |start: Place, bytes: usize| (start, start.plus(bytes as i64));
     add(
@@ -193,16 +236,22 @@ fn additions(subject: &Subject, layout: &Layout) -> HashMap<(Place, String), Add
     if let Some(table) = &subject.probe_table {
         let sizes = [subject.output.sections[table.section].end(); 2];
         let start = (Place::new(table.section, 0), probe_table::SYMBOL.to_owned());
-        added.insert(start, Addition { sizes, required: true });
+        added.insert(start, Addition { sizes, required: true, copies: None });
     }
     if let Some(pic) = &subject.pic {
         added.extend(pic_additions(subject, pic, layout));
     }
-    let Some(descriptor) = &subject.descriptor else { return added };
-    let whole = Addition { sizes: [descriptor::BYTES as i64; 2], required: true };
-    added.insert((Place::new(descriptor.section, 0), descriptor::SYMBOL.to_owned()), whole);
+    let rewritten = subject.prologues.as_ref().and_then(|prologues| prologues.descriptor.as_ref());
+    for &section in subject.descriptor.iter().chain(rewritten).flat_map(|it| &it.sections) {
+        let whole = Addition { sizes: [descriptor::BYTES as i64; 2], required: true, copies: None };
+        added.insert((Place::new(section, 0), descriptor::SYMBOL.to_owned()), whole);
+    }
+    if subject.descriptor.is_none() {
+        return added;
+    }
     let program = &subject.program;
-    for symbol in program.elf.symbols.iter().filter(|it| it.is_function() || it.is_padding()) {
+    let symbols = program.elf.symbols.iter().enumerate();
+    for (index, symbol) in symbols.filter(|(_, it)| it.is_function() || it.is_padding()) {
         if let Some(place) = symbol.place()
             && let Some(piece) = program.insn_at(place).map(|insn| program.piece_of(insn))
             && (place == piece.start || place == piece.entry)
@@ -210,7 +259,10 @@ fn additions(subject: &Subject, layout: &Layout) -> HashMap<(Place, String), Add
         {
             // The walk has found the copy by one of its names. Its aliases may do without.
             let required = piece.symbols.len() == 1;
-            added.insert((start, hardened_name(symbol.name)), Addition { sizes, required });
+            added.insert(
+                (start, hardened_name(symbol.name)),
+                Addition { sizes, required, copies: Some(index) },
+            );
         }
     }
     added

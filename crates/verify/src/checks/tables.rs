@@ -11,7 +11,6 @@ use crate::walk::{CopyKind, Layout};
 
 /// The payload of a probe's entry, after two relocated fields: `EX_TYPE_DEFAULT`.
 const PROBE_ENTRY: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0];
-const STUB_BYTES: i64 = 5;
 
 pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report) {
     report_malformed(subject, report);
@@ -232,7 +231,8 @@ impl<'c, 'a> Checker<'c, 'a> {
             let Some(entry) = self.claim(probe.place) else { continue };
             let stub = entry.destination(output).filter(|stub| {
                 probe.stubs.contains(stub)
-                    && (stub.offset - probe.stubs.start.offset) % STUB_BYTES == 0
+                    && (stub.offset - probe.stubs.start.offset) % self.subject.probe_stub_bytes()
+                        == 0
                     && entry.bytes.starts_with(&PROBE_ENTRY)
                     && entry.relocs(output).len() == 2
                     && entry.field(output, 0, FieldKind::Relative32).is_some()
@@ -241,7 +241,7 @@ impl<'c, 'a> Checker<'c, 'a> {
                 self.report.add(entry.place, Violation::EntryChanged(self.table.name()));
                 continue;
             };
-            let (state, changes) = output_orc.states(stub, STUB_BYTES);
+            let (state, changes) = output_orc.states(stub, self.subject.probe_stub_bytes());
             if state != output_orc.state_at(probe.place) || changes.iter().any(|it| it.1 != state) {
                 self.report.add(stub, Violation::OrcMismatch);
             }

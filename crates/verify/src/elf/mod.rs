@@ -6,7 +6,7 @@ use goblin::elf::section_header::{
     SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHN_ABS, SHT_GROUP, SHT_NULL, SHT_RELA, SHT_STRTAB,
     SHT_SYMTAB, SHT_SYMTAB_SHNDX,
 };
-use goblin::elf::sym::{STB_WEAK, STT_FUNC, st_bind, st_type};
+use goblin::elf::sym::{STB_LOCAL, STB_WEAK, STT_FUNC, st_bind, st_type};
 
 pub use read::read;
 
@@ -33,7 +33,7 @@ impl Place {
 /// Where a reference leads, whichever symbol and addend express it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target<'a> {
-    /// A place in the file, and the weak symbol that names it, which a linker may override.
+    /// A place in the file, and the symbol that names it if a linker may override that.
     Defined(Place, Option<&'a str>),
     /// An undefined symbol and an offset from it.
     Import(&'a str, i64),
@@ -99,6 +99,16 @@ pub struct Section<'a> {
     pub size: u64,
     pub data: &'a [u8],
     pub relocs: Vec<Reloc>,
+    pub group: Option<Group<'a>>,
+    /// Whether its relocations are not in its group, or in one that it is not in.
+    pub has_loose_relocs: bool,
+}
+
+/// A section group, as a linker tells it from others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Group<'a> {
+    pub signature: &'a str,
+    flags: u32,
 }
 
 impl Section<'_> {
@@ -179,12 +189,29 @@ pub struct Elf<'a> {
     pub bytes: &'a [u8],
     pub sections: Vec<Section<'a>>,
     pub symbols: Vec<Symbol<'a>>,
+    /// Whether it has had its last link.
+    pub is_module: bool,
 }
 
 impl<'a> Elf<'a> {
     /// The index of the first section of that name.
     pub fn find(&self, name: &str) -> Option<usize> {
         self.sections.iter().position(|section| section.name == name && section.has_contents())
+    }
+
+    /// The indices of all sections of that name.
+    pub fn find_all(&self, name: &str) -> impl Iterator<Item = usize> {
+        let is_it = move |section: &Section| section.name == name && section.has_contents();
+        (0..self.sections.len()).filter(move |&index| is_it(&self.sections[index]))
+    }
+
+    /// The group with which a later link may discard a section.
+    pub fn discardable_with(&self, section: usize) -> Option<Group<'a>> {
+        self.sections[section].group.filter(|_| !self.is_module)
+    }
+
+    pub fn symbol_of(&self, reloc: &Reloc) -> &Symbol<'a> {
+        &self.symbols[reloc.symbol as usize]
     }
 
     pub fn is_code(&self, place: Place) -> bool {
@@ -209,7 +236,10 @@ impl<'a> Elf<'a> {
         let addend = reloc.addend.wrapping_add(bias);
         match symbol.place() {
             Some(place) => {
-                let weak = (symbol.binding() == STB_WEAK).then_some(symbol.name);
+                let in_group = || {
+                    symbol.binding() != STB_LOCAL && self.discardable_with(place.section).is_some()
+                };
+                let weak = (symbol.binding() == STB_WEAK || in_group()).then_some(symbol.name);
                 Target::Defined(place.plus(addend), weak)
             }
             None if reloc.symbol == 0 || symbol.section == SHN_ABS as usize => {

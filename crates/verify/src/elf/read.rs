@@ -4,12 +4,12 @@ use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::header::{self, Header};
 use goblin::elf::reloc::{self, RelocSection};
 use goblin::elf::section_header::{
-    SHF_GROUP, SHF_INFO_LINK, SHN_ABS, SHN_COMMON, SHT_NOBITS, SHT_NULL, SHT_REL, SHT_RELA,
-    SHT_STRTAB, SHT_SYMTAB, SectionHeader,
+    SHF_GROUP, SHF_INFO_LINK, SHN_ABS, SHN_COMMON, SHT_GROUP, SHT_NOBITS, SHT_NULL, SHT_REL,
+    SHT_RELA, SHT_STRTAB, SHT_SYMTAB, SectionHeader,
 };
 use goblin::elf::sym::Symtab;
 
-use super::{Elf, FieldKind, Reloc, Section, Symbol};
+use super::{Elf, FieldKind, Group, Reloc, Section, Symbol};
 
 pub const FIRST_RESERVED_INDEX: usize = 0xff00;
 /// Names may share their bytes, so without a limit the work would not be linear in the file.
@@ -35,9 +35,13 @@ pub fn read(bytes: &[u8]) -> Result<Elf<'_>, String> {
         return Err("sections overlap".into());
     }
     let symbols = read_symbols(bytes, &headers, &sections)?;
-    let mut elf = Elf { bytes, sections, symbols };
-    for header in &headers {
-        read_relocs(&mut elf, header)?;
+    let mut elf = Elf { bytes, sections, symbols, is_module: false };
+    elf.is_module = elf.find(".gnu.linkonce.this_module").is_some();
+    for header in headers.iter().filter(|header| header.sh_type == SHT_GROUP) {
+        read_group(&mut elf, header)?;
+    }
+    for (index, header) in headers.iter().enumerate() {
+        read_relocs(&mut elf, index, header)?;
     }
     elf.sections.iter_mut().try_for_each(sort_relocs)?;
     Ok(elf)
@@ -103,6 +107,8 @@ fn read_section<'a>(
         size: header.sh_size,
         data: contents(bytes, header)?,
         relocs: Vec::new(),
+        group: None,
+        has_loose_relocs: false,
     })
 }
 
@@ -141,18 +147,39 @@ fn read_symbols<'a>(
     table.iter().map(read).collect()
 }
 
-fn read_relocs(elf: &mut Elf, header: &SectionHeader) -> Result<(), String> {
+fn read_group(elf: &mut Elf, header: &SectionHeader) -> Result<(), String> {
+    let ([flags, members @ ..], []) = contents(elf.bytes, header)?.as_chunks::<4>() else {
+        return Err("a section group is cut off".into());
+    };
+    let symbol =
+        elf.symbols.get(header.sh_info as usize).ok_or("a section group has no signature")?;
+    let signature = match symbol.place() {
+        Some(place) if symbol.name.is_empty() => elf.sections[place.section].name,
+        _ => symbol.name,
+    };
+    let group = Group { signature, flags: u32::from_le_bytes(*flags) };
+    for &member in members {
+        let section = elf.sections.get_mut(u32::from_le_bytes(member) as usize);
+        let section = section.filter(|section| section.group.is_none());
+        section.ok_or("a section group has a member that it cannot have")?.group = Some(group);
+    }
+    Ok(())
+}
+
+fn read_relocs(elf: &mut Elf, index: usize, header: &SectionHeader) -> Result<(), String> {
     match header.sh_type {
         SHT_RELA => {}
         SHT_REL => return Err("it has REL relocations, which x86-64 does not use".into()),
         _ => return Ok(()),
     }
+    let group = elf.sections[index].group;
     let section = (elf.sections.get_mut(header.sh_info as usize))
         .ok_or("relocations apply to a section that does not exist")?;
     if section.is_dropped() {
         return Ok(());
     }
     let name = section.name;
+    section.has_loose_relocs |= section.group != group;
     // Other flags can make the loader put the relocations off, as it does for a live patch.
     if header.sh_flags & !u64::from(SHF_INFO_LINK | SHF_GROUP) != 0
         || !header.sh_size.is_multiple_of(RELA_BYTES)

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::Violation;
+use crate::descriptor::HARDENED_TEXT;
 use crate::elf::Place;
 use crate::original::{Piece, PieceKind, hardened_name};
 use crate::report::Report;
@@ -12,10 +13,10 @@ use crate::subject::Subject;
 pub fn hardened_entries(subject: &Subject, report: &mut Report) -> Vec<Option<Place>> {
     let pieces = &subject.program.pieces;
     let mut entries = vec![None; pieces.len()];
-    let Some(text) = subject.descriptor.as_ref().and_then(|descriptor| descriptor.text) else {
+    if subject.descriptor.is_none() {
         return entries;
-    };
-    let mut copies = Copies::new(subject, text);
+    }
+    let mut copies = Copies::new(subject);
     for (index, piece) in pieces.iter().enumerate() {
         if piece.kind == PieceKind::Function {
             entries[index] = copies.of_function(piece);
@@ -36,7 +37,7 @@ pub fn hardened_entries(subject: &Subject, report: &mut Report) -> Vec<Option<Pl
     entries
 }
 
-/// The function symbols of the hardened section.
+/// The function symbols of the hardened sections.
 struct Copies<'s, 'a> {
     subject: &'s Subject<'a>,
     /// In the order of the symbol table.
@@ -47,7 +48,7 @@ struct Copies<'s, 'a> {
 }
 
 impl<'s, 'a> Copies<'s, 'a> {
-    fn new(subject: &'s Subject<'a>, text: usize) -> Self {
+    fn new(subject: &'s Subject<'a>) -> Self {
         let mut copies = Copies {
             subject,
             by_name: HashMap::new(),
@@ -55,8 +56,10 @@ impl<'s, 'a> Copies<'s, 'a> {
             namesakes: HashMap::new(),
         };
         for symbol in &subject.output.symbols {
-            if symbol.section == text && symbol.is_function() && !symbol.is_padding() {
-                let place = Place::new(text, symbol.value);
+            if let Some(place) =
+                symbol.place().filter(|_| symbol.is_function() && !symbol.is_padding())
+                && subject.output.sections[place.section].name == HARDENED_TEXT
+            {
                 copies.by_name.entry(symbol.name).or_default().push_back(place);
                 copies.all.insert((symbol.name, place));
             }
@@ -67,13 +70,19 @@ impl<'s, 'a> Copies<'s, 'a> {
         copies
     }
 
-    /// A name of its own finds the copy. Among namesakes, the alternate address chooses.
-    fn of_function(&self, piece: &Piece) -> Option<Place> {
+    /// A name of its own finds the copy. Among namesakes, the alternate address chooses, or
+    /// before there is one, their order.
+    fn of_function(&mut self, piece: &Piece) -> Option<Place> {
         piece.symbols.iter().find_map(|&symbol| {
             let name = self.subject.program.elf.symbols[symbol].name;
             let copy = hardened_name(name);
             if self.namesakes[name] == 1 {
                 return self.by_name.get(copy.as_str())?.front().copied();
+            }
+            if self.subject.is_unfinished() {
+                let section = self.subject.program.elf.sections[piece.start.section].name;
+                let is_split = !section.starts_with(".init") && !section.starts_with(".exit");
+                return self.by_name.get_mut(copy.as_str()).filter(|_| is_split)?.pop_front();
             }
             let padding = piece.entry.offset - piece.start.offset;
             let word = self.subject.moved_symbol(symbol)?.plus(-padding - 8);

@@ -144,8 +144,15 @@ impl Reader<'_, '_> {
         }
         self.take_separator().ok_or(MISSING)?;
         let start = self.here;
-        self.take_call(imports::STACK_EXHAUSTED, Unwind::Unknown).ok_or(MISSING)?;
-        while self.take_call(imports::STACK_EXHAUSTED, Unwind::Unknown).is_some() {}
+        while self.take_call(imports::STACK_EXHAUSTED, Unwind::Unknown).is_some() {
+            // objtool does not know that the call never returns.
+            if self.subject.is_unfinished() {
+                self.take(&[0x0f, 0x0b], Unwind::Unknown).ok_or(MISSING)?;
+            }
+        }
+        if self.here == start {
+            return Err(MISSING);
+        }
         for probe in &mut self.layout.probes[first_probe..] {
             probe.stubs = start..self.here;
         }

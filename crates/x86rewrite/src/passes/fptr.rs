@@ -21,12 +21,21 @@ use crate::runtime::Import;
 
 /// The indices of the branches in a piece that need a check. `original` is the piece it copies.
 pub(super) fn sites(program: &Program, original: PieceId, jump_tables: &JumpTables) -> Vec<usize> {
-    let needs_check = |&(index, insn): &(usize, &Insn)| {
-        matches!(insn.flow, Flow::IndirectCall | Flow::IndirectJump)
-            && !is_made_direct(program, insn)
-            && !jump_tables.serves(original, index)
-    };
-    program[original].body.iter().enumerate().filter(needs_check).map(|(index, _)| index).collect()
+    let indices = 0..program[original].body.len();
+    indices.filter(|&index| needs_check(program, original, index, jump_tables)).collect()
+}
+
+#[inline]
+pub(super) fn needs_check(
+    program: &Program,
+    piece: PieceId,
+    index: usize,
+    jump_tables: &JumpTables,
+) -> bool {
+    let insn = &program[piece].body[index];
+    matches!(insn.flow, Flow::IndirectCall | Flow::IndirectJump)
+        && !is_made_direct(program, insn)
+        && !jump_tables.serves(piece, index)
 }
 
 /// A paravirtual call, `call *pv_ops+N(%rip)`, which the loader replaces.

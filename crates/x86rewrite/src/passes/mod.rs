@@ -5,6 +5,7 @@ mod fptr;
 pub mod kernel;
 pub mod pic;
 pub mod probes;
+pub mod prologues;
 pub mod split;
 mod stack_check;
 mod stack_clear;

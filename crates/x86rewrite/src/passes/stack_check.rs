@@ -29,8 +29,11 @@ pub(super) const MARGIN: u32 = 3072;
 const PAGE: u32 = 4096;
 
 /// The stubs of one piece, one for each unwind state in which a probe can fault.
-#[derive(Default)]
-pub(super) struct Stubs(Vec<(UnwindId, Label)>);
+pub(super) struct Stubs {
+    all: Vec<(UnwindId, Label)>,
+    /// objtool has yet to work out the states, so each check has its own stub, which ends in `ud2`.
+    for_objtool: bool,
+}
 
 pub(super) fn insert(
     context: &mut Context,
@@ -100,13 +103,18 @@ fn prologue(
 }
 
 impl Stubs {
+    pub(super) fn new(for_objtool: bool) -> Self {
+        Self { all: Vec::new(), for_objtool }
+    }
+
     /// Emits the probes that prove `size` bytes and the margin to be free.
     pub(super) fn check(&mut self, asm: &mut Asm, size: u32, keep_flags: bool) {
-        let stub = match self.0.iter().find(|(unwind, _)| *unwind == asm.unwind()) {
+        let shared = if self.for_objtool { &[] } else { &self.all[..] };
+        let stub = match shared.iter().find(|(unwind, _)| *unwind == asm.unwind()) {
             Some(&(_, stub)) => stub,
             None => {
                 let stub = asm.new_label();
-                self.0.push((asm.unwind(), stub));
+                self.all.push((asm.unwind(), stub));
                 stub
             }
         };
@@ -128,8 +136,8 @@ impl Stubs {
 
     /// Puts the stubs at the end of the piece.
     pub(super) fn append(self, context: &mut Context, patches: &mut Patches) -> Result<()> {
-        let last = self.0.len().wrapping_sub(1);
-        for (number, (unwind, stub)) in self.0.into_iter().enumerate() {
+        let last = self.all.len().wrapping_sub(1);
+        for (number, (unwind, stub)) in self.all.into_iter().enumerate() {
             let exhausted = context.import(Import::StackExhausted)?;
             let mut asm = Asm::new(&mut context.program, patches.piece, unwind);
             if number == 0 {
@@ -137,6 +145,9 @@ impl Stubs {
             }
             asm.bind(stub);
             asm.call(exhausted);
+            if self.for_objtool {
+                asm.emit(Flow::Trap, &[0x0f, 0x0b], &[]);
+            }
             if number == last {
                 asm.halt();
             }

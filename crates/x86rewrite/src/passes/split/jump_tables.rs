@@ -81,15 +81,19 @@ impl JumpTables {
 
     /// Copies the tables of copied code, and makes that code use the copies.
     pub(crate) fn copy(&self, program: &mut Program, copies: &Copies) {
-        let mut section = None;
+        let mut sections = HashMap::new();
         // Adjacent tables of one function form one run, which is copied once.
         let (mut run, mut run_offset) = (0..0, 0);
         for Use { piece, naming, pointers } in &self.uses {
             let Some(copy) = copies.piece(*piece) else {
                 continue;
             };
-            let section = *section
-                .get_or_insert_with(|| program.object.add_section(SECTION, SectionFlags(0), 8));
+            let group = program.object.discardable_with(program[copy].section);
+            let section = *sections.entry(group).or_insert_with(|| {
+                let section = program.object.add_section(SECTION, SectionFlags(0), 8);
+                program.object.join_group(section, group);
+                section
+            });
             if !run.contains(&pointers.start) {
                 (run, run_offset) = (pointers.clone(), program.object[section].data.len());
                 for pointer in run.clone() {

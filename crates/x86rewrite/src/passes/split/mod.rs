@@ -1,12 +1,14 @@
 //! Gives each function a hardened copy. `docs/split-format.md` describes the result.
 
+mod annotations;
 pub(crate) mod descriptor;
 mod gate;
 pub(crate) mod jump_tables;
+mod linking;
 mod outcome;
 mod plan;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use elfmodel::code::{Copies, Flow, Kind, Patches, Piece, PieceId, Placement, Program, Traits};
 use elfmodel::elf::constants::{SHF_EXECINSTR, STB_LOCAL, STT_FUNC};
@@ -15,12 +17,14 @@ use elfmodel::tables::orc::UnwindId;
 use elfmodel::{Error, Result, build_id};
 
 pub use descriptor::Descriptor;
+pub use linking::STUB_SECTION;
 pub use outcome::{Counts, LeftAlone, Outcome, Reason};
 
 use super::{Context, fptr, stack_check, stack_clear};
 use crate::asm::Asm;
 use crate::layout::lay_out;
 use crate::{lift, stack};
+pub(super) use linking::free_callee;
 pub(super) use plan::{Plan, exclusion};
 
 /// What the name of a hardened copy adds to its function's.
@@ -29,7 +33,7 @@ pub const SUFFIX: &str = "__hdn";
 pub const HARDENED_SECTION: &str = ".text.hdn";
 
 /// How often to start again without a function whose branch is stuck, or with another label.
-const MAX_ATTEMPTS: usize = 32;
+pub(super) const MAX_ATTEMPTS: usize = 32;
 
 /// Which protections the hardened copy gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +63,20 @@ pub struct Request<'r> {
     pub next_label: &'r mut dyn FnMut() -> u64,
 }
 
+/// How far an object has come in its build. A finished module needs no choice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// It may be linked with other split objects, whose copies its hardened code then calls.
+    #[default]
+    Part,
+    /// It holds all of its module's code, so that it needs no stubs for other objects' copies.
+    Whole,
+    /// objtool has yet to see it. Prologues, and calls of other objects' copies, are left to
+    /// [`prologues`](super::prologues).
+    BeforeObjtool,
+}
+
 /// The steps that differ between a module and a whole kernel.
 pub(super) struct Steps {
     /// Is also given the functions that an earlier attempt could not lay out.
@@ -68,7 +86,23 @@ pub(super) struct Steps {
 
 /// Splits an uncompressed object.
 pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, Outcome)> {
-    split_by(Steps { plan: Plan::new, rewrite }, bytes, request)
+    split_at(Stage::default(), bytes, request)
+}
+
+/// The same for an object at some stage of its build.
+pub fn split_at<'a>(
+    stage: Stage,
+    bytes: &'a [u8],
+    request: &mut Request,
+) -> Result<(Object<'a>, Outcome)> {
+    let plan = match stage {
+        Stage::Part => Plan::new,
+        Stage::Whole => Plan::whole,
+        Stage::BeforeObjtool => Plan::before_objtool,
+    };
+    let (mut object, outcome) = split_by(Steps { plan, rewrite }, bytes, request)?;
+    linking::export_copies(&mut object);
+    Ok((object, outcome))
 }
 
 pub(super) fn split_by<'a>(
@@ -93,8 +127,9 @@ pub(super) fn split_by<'a>(
             Context { program, runtime: Default::default(), counts: Counts::default() };
         let copies = (steps.rewrite)(&mut context, &plan, descriptor)?;
         let Context { program, counts, .. } = context;
+        let labels = if plan.stage == Stage::BeforeObjtool { 0 } else { counts.hardened };
         match lay_out(program) {
-            Ok(mut object) if occurrences(&object, descriptor.label) == counts.hardened => {
+            Ok(mut object) if occurrences(&object, descriptor.label) == labels => {
                 build_id::mix(&mut object, descriptor.label);
                 let code_after = code_size(&object);
                 return Ok((
@@ -153,26 +188,20 @@ pub fn refuse_stripped(program: &Program) -> Result<()> {
 }
 
 fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result<Copies> {
-    let program = &mut context.program;
-    let section = program.object.add_section(HARDENED_SECTION, SHF_EXECINSTR, 1);
-    let start = add_boundary(program, section);
-    let destination = |id: PieceId| {
-        if program[id].kind == Kind::Fragment { program[id].section } else { section }
-    };
-    let mut destinations: Vec<_> = plan.pieces.iter().map(|&id| (id, destination(id))).collect();
-    destinations.sort_by_key(|&(id, _)| program[id].kind == Kind::Cold);
-    let copies = program.copy_pieces(&destinations, SUFFIX);
-    let end = add_boundary(program, section);
-    descriptor.add_to(program, start, end);
-    plan.jump_tables.copy(program, &copies);
+    let (originals, copies) = copy(&mut context.program, plan, descriptor);
+    let copy_of = |original| copies.piece(original).expect("just copied");
 
     // Patches wait until all are made, since looking ahead for live flags crosses functions.
     let mut patches = Vec::with_capacity(plan.pieces.len() * 2);
-    for &(original, _) in &destinations {
-        let copy = copies.piece(original).expect("just copied");
+    for &original in &originals {
+        let copy = copy_of(original);
         patches.push(harden(context, plan, original, copy, descriptor.hardenings)?);
         if context.program[original].kind == Kind::Function {
-            add_prologues(&mut context.program, original, copy, descriptor.label);
+            if plan.stage == Stage::BeforeObjtool {
+                align_section(&mut context.program, copy);
+            } else {
+                add_prologues(&mut context.program, original, copy, descriptor.label);
+            }
             context.counts.hardened += 1;
             if plan.has_gate(original) {
                 patches.push(gate::insert(context, original, copy)?);
@@ -180,9 +209,58 @@ fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result
         }
     }
     patches.into_iter().for_each(|patches| patches.apply(&mut context.program));
+    if !context.program.object.is_module() {
+        let hardened: Vec<_> = originals.into_iter().map(copy_of).collect();
+        linking::localize_weak(&mut context.program, &hardened);
+        if plan.stage == Stage::Part {
+            linking::add_stubs(&mut context.program, &hardened);
+        }
+    }
     // A module without a single gate still names the companion, as every split module does.
     context.import(crate::runtime::Import::Bound)?;
     Ok(copies)
+}
+
+/// Copies the planned pieces, and returns them in the order of their copies.
+///
+/// The copy of a function in a section group goes to a hardened section in that group.
+fn copy(program: &mut Program, plan: &Plan, descriptor: Descriptor) -> (Vec<PieceId>, Copies) {
+    let group_of =
+        |program: &Program, id| program.object.discardable_with(program[program.owner(id)].section);
+    let mut originals = plan.pieces.clone();
+    originals.sort_by_cached_key(|&id| (group_of(program, id), program[id].kind == Kind::Cold));
+    let mut sections = BTreeMap::new();
+    let mut section_for = |program: &mut Program, group| {
+        let (section, _) = *sections.entry(group).or_insert_with(|| {
+            let section = program.object.add_section(HARDENED_SECTION, SHF_EXECINSTR, 1);
+            program.object.join_group(section, group);
+            (section, add_boundary(program, section))
+        });
+        section
+    };
+    section_for(program, None);
+    let destination = |&id: &PieceId| match program[id].kind {
+        Kind::Fragment => (id, program[id].section),
+        _ => {
+            let group = group_of(program, id);
+            (id, section_for(program, group))
+        }
+    };
+    let destinations: Vec<_> = originals.iter().map(destination).collect();
+    let copies = program.copy_pieces(&destinations, SUFFIX);
+    for (section, start) in sections.into_values() {
+        if plan.stage == Stage::BeforeObjtool {
+            descriptor.add_unfinished_to(program, start);
+        } else {
+            let end = add_boundary(program, section);
+            descriptor.add_to(program, start, end);
+        }
+    }
+    plan.jump_tables.copy(program, &copies);
+    if plan.stage == Stage::BeforeObjtool {
+        annotations::copy(program, &copies);
+    }
+    (originals, copies)
 }
 
 /// An empty piece at the end of a section so far, for its label.
@@ -201,7 +279,7 @@ pub(super) fn harden(
     hardenings: Hardenings,
 ) -> Result<Patches> {
     let mut patches = Patches::new(copy);
-    let mut stubs = stack_check::Stubs::default();
+    let mut stubs = stack_check::Stubs::new(plan.stage == Stage::BeforeObjtool);
     let changes = stack::changes(&context.program, copy);
     if hardenings.stack_check {
         stack_check::insert(context, &mut patches, &changes, &mut stubs)?;
@@ -227,8 +305,18 @@ pub(super) fn harden(
 
 /// Puts the alternate address before both copies, and the label before the hardened one.
 pub(super) fn add_prologues(program: &mut Program, base: PieceId, hardened: PieceId, label: u64) {
+    add_words(program, Some(base), hardened, label);
+}
+
+/// The same for a copy that may have lost its base.
+pub(super) fn add_words(
+    program: &mut Program,
+    base: Option<PieceId>,
+    hardened: PieceId,
+    label: u64,
+) {
     let entry = program[hardened].entry();
-    for piece in [base, hardened] {
+    for piece in base.into_iter().chain([hardened]) {
         let mut asm = Asm::new(program, piece, UnwindId::INHERITED);
         if piece == hardened {
             asm.word(label);
@@ -237,7 +325,11 @@ pub(super) fn add_prologues(program: &mut Program, base: PieceId, hardened: Piec
         let words = asm.finish();
         program[piece].lead.splice(..0, words);
     }
-    if let Piece { placement: Placement::Aligned(align), section, .. } = program[hardened] {
+    align_section(program, hardened);
+}
+
+fn align_section(program: &mut Program, function: PieceId) {
+    if let Piece { placement: Placement::Aligned(align), section, .. } = program[function] {
         let section = &mut program.object[section];
         section.align = section.align.max(align.into());
     }
@@ -252,7 +344,7 @@ fn code_size(object: &Object) -> usize {
         .sum()
 }
 
-fn occurrences(object: &Object, label: u64) -> usize {
+pub(super) fn occurrences(object: &Object, label: u64) -> usize {
     let bytes = label.to_le_bytes();
     let finder = memchr::memmem::Finder::new(&bytes);
     object

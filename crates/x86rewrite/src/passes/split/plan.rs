@@ -11,7 +11,7 @@ use elfmodel::elf::constants::{STB_LOCAL, STB_WEAK, STT_FUNC};
 use elfmodel::tables::orc::Base;
 
 use super::jump_tables::JumpTables;
-use super::{Hardenings, Reason, Request};
+use super::{Hardenings, Reason, Request, Stage, annotations};
 use crate::flags;
 use crate::passes::{after_preamble, fptr, is_noinstr, spread};
 use crate::stack::{self, Change};
@@ -22,6 +22,7 @@ pub(in crate::passes) struct Plan {
     pub jump_tables: JumpTables,
     /// By piece; only those of owners count.
     pub reasons: Vec<Option<Reason>>,
+    pub stage: Stage,
     gates: Vec<bool>,
 }
 
@@ -40,6 +41,26 @@ impl Plan {
         Self::without(program, reasons.collect(), request.hardenings, stuck)
     }
 
+    /// The same for an object that is all of its module's code.
+    pub(super) fn whole(program: &Program, request: &Request, stuck: &HashSet<PieceId>) -> Self {
+        Self { stage: Stage::Whole, ..Self::new(program, request, stuck) }
+    }
+
+    /// The same for an object that objtool has yet to see.
+    pub(super) fn before_objtool(
+        program: &Program,
+        request: &Request,
+        stuck: &HashSet<PieceId>,
+    ) -> Self {
+        let reasons = program.piece_ids().map(|piece| exclusion(program, piece, request.exclude));
+        let mut reasons: Vec<_> = reasons.collect();
+        for (function, reason) in annotations::obstacles(program, request.hardenings) {
+            reasons[function.index()].get_or_insert(reason);
+        }
+        let plan = Self::without(program, reasons, request.hardenings, stuck);
+        Self { stage: Stage::BeforeObjtool, ..plan }
+    }
+
     /// The plan for the pieces that have no reason yet to be left alone.
     pub fn without(
         program: &Program,
@@ -51,6 +72,7 @@ impl Plan {
             pieces: Vec::new(),
             jump_tables: JumpTables::find(program),
             reasons,
+            stage: Stage::default(),
             gates: vec![false; program.pieces.len()],
         };
         for &function in stuck {

@@ -1,0 +1,4 @@
+#define WITH_GROUP
+#include "link.h"
+
+void *overridden(void) { return HERE; }

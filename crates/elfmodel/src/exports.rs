@@ -17,6 +17,8 @@ const STRINGS: &str = "__ksymtab_strings";
 /// The bytes of a `struct kernel_symbol`: the distances to its value, name and namespace.
 const ENTRY: usize = 12;
 const CRC: usize = 4;
+/// Far more than a licence and a namespace take.
+const LONGEST_TERMS: usize = 4096;
 
 /// The symbol of each function's copy, by the function's name.
 pub type CopiesByName = HashMap<String, SymbolId>;
@@ -55,6 +57,7 @@ fn twin_records(object: &mut Object, section: SectionId, copies: &CopiesByName) 
         .filter_map(|label| {
             let copy = *copies.get(label.name.strip_prefix("__export_symbol_")?)?;
             let rest = object[section].data.get(label.value as usize..)?;
+            let rest = &rest[..rest.len().min(LONGEST_TERMS)];
             let licence_and_namespace = rest.split_inclusive(|&byte| byte == 0).take(2);
             Some((copy, licence_and_namespace.flatten().copied().collect::<Vec<_>>()))
         })
@@ -161,6 +164,11 @@ fn twin_of(object: &mut Object, entry: &Entry, copies: &CopiesByName) -> Option<
     let name = object[copy].name.to_string();
     let label = add_label(object, format!("__kstrtab_{name}"), strings, object[strings].data.len());
     object[strings].data.to_mut().extend(name.bytes().chain([0]));
+    // The modpost of Linux 6.1 finds the namespace by this symbol.
+    if let Symbol { place: Place::Section(section), value, .. } = object[namespace.symbol] {
+        let offset = value.wrapping_add_signed(namespace.addend) as usize;
+        add_label(object, format!("__kstrtabns_{name}"), section, offset);
+    }
     let value = Relocation { symbol: copy, addend: 0, ..value };
     Some(Entry {
         name,

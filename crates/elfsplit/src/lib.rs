@@ -95,6 +95,7 @@ fn split_with(
     let mut report =
         Report::new(&object, unsigned.is_some()).with_split(outcome, options.hardenings);
     report.unmatched = options.unmatched(&object);
+    report.too_early_for_prologues = objects::awaits_objtool(&object);
     Ok(Rewritten { bytes: object.write()?, report })
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use elfmodel::container::strip_signature;
+use elfmodel::elf::Object;
 use rewrite::split::{SUFFIX, Stage};
 use x86rewrite::passes::prologues as pass;
 
@@ -14,9 +15,16 @@ pub fn split_object(bytes: &[u8], options: &SplitOptions, stage: Stage) -> Resul
     let mut split =
         split_with(|bytes, request| machine::split(stage, bytes, request), bytes, options)?;
     if stage == Stage::BeforeObjtool {
-        split.report.label = None;
+        (split.report.label, split.report.too_early_for_prologues) = (None, false);
     }
     Ok(split)
+}
+
+/// Whether this is kernel code whose returns objtool has not listed yet.
+pub(crate) fn awaits_objtool(object: &Object) -> bool {
+    !object.is_module()
+        && object.find_section(".return_sites").is_none()
+        && object.symbols.iter().any(|symbol| symbol.name == "__x86_return_thunk")
 }
 
 /// Puts the alternate address before each `f` that has a copy `f__hdn`, and the same and the label

@@ -99,11 +99,13 @@ fn read_table<'a>(elf: &Elf<'a>, index: usize, exports: &mut Vec<Export<'a>>) ->
         // The linker sorts by the section's name, and the loader searches by the string.
         own_name.is_none_or(|own| own.as_bytes() == name).then_some(())?;
         let crc = crcs.map(|crcs| Place::new(crcs, number * CRC_BYTES));
-        let mut labels = vec![(place, "__ksymtab_"), (string, "__kstrtab_")];
+        let namespace = elf.target(namespace).place()?;
+        let mut labels =
+            vec![(place, "__ksymtab_"), (string, "__kstrtab_"), (namespace, "__kstrtabns_")];
         labels.extend(crc.map(|crc| (crc, "__crc_")));
         let terms = Terms {
             licence: licence.unwrap_or(section.name).as_bytes(),
-            namespace: string_at(elf, elf.target(namespace).place()?)?,
+            namespace: string_at(elf, namespace)?,
             crc: crc.map(|crc| &elf.bytes_from(crc)[..CRC_BYTES as usize]),
         };
         exports.push(Export { name, place, target: elf.target(value), terms, labels });

@@ -101,7 +101,7 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
 
     Ok(Verdict {
         form: subject.form(&layout),
-        counts: layout.counts(&subject.program),
+        counts: subject.counts(&layout),
         findings: report.into_findings(&subject.program.elf, &subject.output),
     })
 }

@@ -32,6 +32,7 @@ impl Prologues {
             Some(_) => descriptor::unfinished_hardenings(original).is_some(),
             None => {
                 output.find(descriptor::SECTION).is_none()
+                    && original.symbols.iter().any(|symbol| symbol.name.ends_with(SUFFIX))
                     && has_words(output)
                     && !has_words(original)
             }

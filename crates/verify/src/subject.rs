@@ -13,7 +13,7 @@ use crate::prologues::Prologues;
 use crate::report::Report;
 use crate::tables::{Additions, Table, Tables};
 use crate::walk::Layout;
-use crate::{Error, Form, Hardenings, Side, Violation};
+use crate::{Counts, Error, Form, Hardenings, Side, Violation};
 
 /// What every check works from.
 pub struct Subject<'a> {
@@ -90,8 +90,8 @@ impl<'a> Subject<'a> {
                 encrypting: layout.moves.encrypting.len(),
             };
         }
-        if let Some(prologues) = &self.prologues {
-            return Form::Prologues { copies: prologues.copies.len() };
+        if self.prologues.is_some() {
+            return Form::Prologues;
         }
         match &self.descriptor {
             Some(descriptor) if descriptor.is_unfinished => {
@@ -102,6 +102,17 @@ impl<'a> Subject<'a> {
                 Form::Instrumented { probes: layout.counting_probes.len() }
             }
             None => Form::Relifted,
+        }
+    }
+
+    /// Copies that the original has already count as hardened, and not as functions.
+    pub fn counts(&self, layout: &Layout) -> Counts {
+        let counts = layout.counts(&self.program);
+        let copies = self.prologues.as_ref().map_or(0, |prologues| prologues.copies.len());
+        Counts {
+            functions: counts.functions - copies,
+            hardened: counts.hardened + copies,
+            ..counts
         }
     }
 

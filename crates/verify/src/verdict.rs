@@ -34,11 +34,7 @@ pub enum Form {
     /// The same, still without labels and alternate addresses, for objtool to read.
     BeforeObjtool(Hardenings),
     /// An original that has both copies, and has gained their labels and alternate addresses.
-    #[non_exhaustive]
-    Prologues {
-        /// How many copies have them.
-        copies: usize,
-    },
+    Prologues,
     /// The base copy alone, with probes that count.
     #[non_exhaustive]
     Instrumented {
@@ -66,9 +62,7 @@ impl fmt::Display for Form {
             Form::BeforeObjtool(hardenings) => {
                 write!(f, "split with {hardenings}, without prologues")
             }
-            Form::Prologues { copies } => {
-                write!(f, "prologues added to {copies} of the original's copies")
-            }
+            Form::Prologues => f.write_str("given prologues"),
             Form::Instrumented { .. } => f.write_str("instrumented"),
             Form::PositionIndependent { movement, .. } => {
                 write!(f, "position-independent, {movement}")

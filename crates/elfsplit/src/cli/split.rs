@@ -90,6 +90,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         done.problems
             .extend(options.only.iter().filter(is_nowhere).map(|name| unknown_function(name)));
+        let early = done.reports.iter().filter(|report| report.too_early_for_prologues).count();
+        if early > 0 {
+            let objects = count(early, "object");
+            eprintln!("elfsplit: objtool has yet to see {objects}; if it will, use --no-prologues");
+        }
         summarize(&done.reports)?;
     }
     Ok(done.conclude())

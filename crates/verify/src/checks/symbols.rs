@@ -27,8 +27,8 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
             Some(paired) => {
                 explained[paired] = true;
                 let new = &output.symbols[paired];
-                let is_moved_label =
-                    is_export_label(subject, new) && (old.info, old.size) == (new.info, new.size);
+                let is_moved_label = is_export_label(subject, new)
+                    && (old.info, old.other, old.size) == (new.info, new.other, new.size);
                 if !is_moved_label && !follows(subject, layout, old, new) {
                     report.add(new.place().unwrap_or(Place::FILE), bad(old));
                 }
@@ -48,8 +48,9 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
         let allowed = match new.place() {
             None => subject.needs_runtime() && imports::is_runtime_import(subject, new),
             Some(place) if !output.sections[place.section].has_contents() => true,
-            Some(_) if subject.stubs.has_symbol(index, new) || is_export_label(subject, new) => {
-                true
+            Some(_) if subject.stubs.has_symbol(index, new) => true,
+            Some(_) if is_export_label(subject, new) => {
+                (new.info, new.other, new.size) == (0, 0, 0)
             }
             Some(place) => (added.remove(&(place, new.name.to_owned()))).is_some_and(|addition| {
                 addition.sizes.contains(&new.size)

@@ -5,11 +5,13 @@
 
 use std::collections::HashSet;
 
-use elfmodel::code::PieceId;
+use elfmodel::code::{PieceId, Program};
 use elfmodel::elf::{Object, SymbolId};
 use elfmodel::{Result, build_id};
 
-use super::split::{Hardenings, LeftAlone, Reason, plan_without, refuse_split, refuse_stripped};
+use super::split::{
+    Hardenings, LeftAlone, Reason, exclusion, plan_without, refuse_split, refuse_stripped,
+};
 use crate::layout::lay_out;
 use crate::lift;
 
@@ -40,8 +42,9 @@ pub fn clone<'a>(
         refuse_split(&object)?;
         let mut program = lift(object)?;
         refuse_stripped(&program)?;
-        let reasons = rewrite::split::exclusions(&program, exclude);
-        let plan = plan_without(&program, reasons, NO_HARDENINGS, &stuck_functions);
+        let reason = |id| exclusion(&program, id, exclude).or_else(|| grouped(&program, id));
+        let reasons = program.piece_ids().map(reason);
+        let plan = plan_without(&program, reasons.collect(), NO_HARDENINGS, &stuck_functions);
         let left_alone = LeftAlone::list(&program, &plan.reasons);
 
         let places: Vec<_> = plan.pieces.iter().map(|&id| (id, program[id].section)).collect();
@@ -72,4 +75,10 @@ pub fn clone<'a>(
             }
         }
     }
+}
+
+/// The linker may keep another object's copy of a group, which has no clone in it.
+fn grouped(program: &Program, piece: PieceId) -> Option<Reason> {
+    program.object.discardable_with(program[piece].section)?;
+    Some(Reason::Obstacle("code that the linker may discard with its group", program.name(piece)))
 }

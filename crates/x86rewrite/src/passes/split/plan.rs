@@ -21,9 +21,8 @@ pub(super) fn at(
 ) -> Plan {
     let mut reasons = exclusions(program, request.exclude);
     if stage == Stage::BeforeObjtool {
-        for (function, place) in annotations::obstacles(program, request.hardenings) {
-            let what = "an annotation for objtool that would not hold for the copy";
-            reasons[function.index()].get_or_insert(Reason::Obstacle(what, place));
+        for (function, reason) in annotations::obstacles(program, request.hardenings) {
+            reasons[function.index()].get_or_insert(reason);
         }
     }
     plan_without(program, reasons, request.hardenings, stuck).at(stage)

@@ -33,7 +33,7 @@ pub(crate) fn split<'a>(
 pub(crate) fn call_graph(program: &Program) -> CallGraph {
     match program.object.layout().is_mips() {
         true => mipsrewrite::calls::graph(program),
-        false => x86rewrite::calls::CallGraph::new(program).0,
+        false => x86rewrite::calls::graph(program),
     }
 }
 

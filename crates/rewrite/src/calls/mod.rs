@@ -38,7 +38,7 @@ pub struct CallGraph {
 }
 
 /// A function, with its cold parts and fragments.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Node {
     /// The piece that holds its entry.

@@ -13,7 +13,7 @@
 #include "fptr.h"
 
 /* What the BPF compiler fills its pages with. */
-#define BREAK_BUG (BRK_BUG << 16 | break_op)
+#define BREAK_BUG (BRK_BUG << 6 | break_op)
 
 static typeof(&kernel_text_address) is_text __ro_after_init;
 

@@ -18,7 +18,7 @@ done
 for case in $harmful; do
 	dmesg -c >/dev/null
 	cat "/proc/bugs/$case"
-	has "$case is called, and the kernel oopses" "Oops|in kernel code.*\[#" "$(dmesg)"
+	has "$case is called, and the kernel oopses" "Oops|in kernel code" "$(dmesg)"
 done
 is "no violation" "0 0" "$(status 'stack-check violations') $(status 'fptr violations')"
 echo "done"

@@ -12,10 +12,10 @@ for copy in base hardened; do
 	dmesg -c >/dev/null
 	is "$copy WARN goes on" "$copy went on: 1" "$(run facilities/warning)"
 	has "$copy WARN names its place" "WARNING: .*facilities.c:[0-9]+ warning$suffix\+0x" "$(dmesg)"
-	has "$copy WARN unwinds" "\]  seq_read_iter\+0x" "$(dmesg)"
+	has "$copy WARN unwinds" "\]  ?seq_read_iter\+0x" "$(dmesg)"
 	is "$copy faulting user copy" "$copy 0 -14 4" "$(run facilities/user_copy)"
 	has "$copy stack trace" \
-		"^trace_inner[.a-z0-9]*$suffix \[facilities\] stack_trace$suffix \[facilities\] seq_read_iter .* (entry_SYSCALL_64_after_hwframe|syscall_common) end$" \
+		"^(stack_trace_save )?trace_inner[.a-z0-9]*$suffix \[facilities\] stack_trace$suffix \[facilities\] seq_read_iter .* (entry_SYSCALL_64_after_hwframe|syscall_common) end$" \
 		"$(run facilities/stack_trace | xargs)"
 	is "$copy jump label" "off $copy off" "$(run facilities/jump_label)"
 	is "$copy static call" "first $copy" "$(run facilities/static_call_site)"
@@ -55,16 +55,18 @@ echo nop >$TRACING/current_tracer
 # The instruction after the call of __fentry__ is the stack check, which has an exception entry.
 offset=5
 grep -q __pfx_ext4_create /proc/kallsyms && offset=9
-# On MIPS the check comes first, and this is the instruction that takes the frame.
-on_mips && offset=8
+# On MIPS the check comes first, and a base copy starts with a jump label, which takes no kprobe.
+base=0
+on_mips && offset=8 base=8
 cat >$TRACING/kprobe_events <<END
 p:at_entry ext4:ext4_create__hdn
 p:at_check ext4:ext4_create__hdn+$offset
 r:at_return ext4:ext4_create__hdn result=\$retval:s32
-p:at_base ext4:ext4_create
+p:at_base ext4:ext4_create+$base
 END
 echo 1 >$TRACING/events/kprobes/enable
 text=$(trace kprobe)
+on_mips && text=$(touch /mnt/unbound && cat $TRACING/trace)
 for probe in "at_entry: \(ext4_create__hdn\+" "at_check: \(ext4_create__hdn\+0x$offset/" "at_return: .* result=0" at_base; do
 	has "kprobe $probe" "$probe" "$text"
 done

@@ -239,7 +239,8 @@ static noinline long triple(long value)
 	return 3 * value;
 }
 
-static long table_of_numbers[4] = { 1, 2, 3, 4 };
+/* MIPS32 executes data, but has no instruction -1. */
+static long table_of_numbers[4] = { -1, 2, 3, 4 };
 
 static noinline long tail_call(operation function, long value)
 {

@@ -36,7 +36,16 @@ static inline const char *copy_at(unsigned long address)
 	return strstr(name, "__hdn") ? "hardened" : "base";
 }
 
+#ifdef CONFIG_MIPS
+/* The compiler puts the label of _THIS_IP_ at the function's entry, whose address stays the base one. */
+static noinline __maybe_unused unsigned long place_of_call(void)
+{
+	return _RET_IP_;
+}
+#define THIS_COPY copy_at(place_of_call())
+#else
 #define THIS_COPY copy_at(_THIS_IP_)
+#endif
 
 /* From bystander.c, which tests never split. */
 long bystander_double(long value);

@@ -24,7 +24,7 @@ impl fmt::Display for Side {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The file is damaged, or is no relocatable x86-64 ELF file.
+    /// The file is damaged, or is no relocatable ELF file for the right machine.
     #[error("the {side} file cannot be read: {cause}")]
     Unreadable {
         /// Which file.

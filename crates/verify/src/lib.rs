@@ -43,6 +43,7 @@ mod elf;
 mod error;
 mod exports;
 mod finding;
+mod mips;
 mod orc;
 mod original;
 mod pairing;
@@ -67,9 +68,12 @@ use subject::Subject;
 ///
 /// # Errors
 ///
-/// Fails if either file cannot be read as an x86-64 object. A file that can be read and is wrong
-/// gives a [`Verdict`] with findings.
+/// Fails if either file cannot be read as an object for the original's machine, x86-64 or MIPS32.
+/// A file that can be read and is wrong gives a [`Verdict`] with findings.
 pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
+    if mips::is_mips(original) {
+        return mips::check(original, rewritten);
+    }
     let mut report = Report::default();
     let subject = Subject::read(original, rewritten, &mut report)?;
 

@@ -53,6 +53,8 @@ pub enum Form {
         /// How many of those that move encrypt their return address.
         encrypting: usize,
     },
+    /// MIPS code that takes every address from a GOT at the end of its section.
+    Got,
 }
 
 impl fmt::Display for Form {
@@ -67,6 +69,7 @@ impl fmt::Display for Form {
             Form::PositionIndependent { movement, .. } => {
                 write!(f, "position-independent, {movement}")
             }
+            Form::Got => f.write_str("position-independent, in GOT form"),
             Form::Split(hardenings) => write!(f, "split with {hardenings}"),
         }
     }

@@ -9,7 +9,7 @@ use crate::tables::Table;
 use crate::walk::{CopyKind, Layout};
 use crate::{Violation, descriptor, exports, orc};
 
-const BUILD_ID: &str = ".note.gnu.build-id";
+pub const BUILD_ID: &str = ".note.gnu.build-id";
 /// The note's header, and the name `GNU`.
 const BUILD_ID_HEADER: usize = 16;
 
@@ -48,7 +48,13 @@ pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report
     }
 }
 
-fn check_build_id(old: &Section, new: &Section, changed: bool, start: Place, report: &mut Report) {
+pub fn check_build_id(
+    old: &Section,
+    new: &Section,
+    changed: bool,
+    start: Place,
+    report: &mut Report,
+) {
     if old.size != new.size || old.data.get(..BUILD_ID_HEADER) != new.data.get(..BUILD_ID_HEADER) {
         report.add(start, Violation::DataChanged);
     } else if changed && old.data == new.data {

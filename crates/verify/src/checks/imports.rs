@@ -6,7 +6,7 @@ use goblin::elf::sym::STB_GLOBAL;
 
 use super::first_difference;
 use crate::Violation;
-use crate::elf::{Place, Symbol};
+use crate::elf::{Elf, Place, Symbol, context};
 use crate::pic_descriptor::{ENTER, PLACED};
 use crate::report::Report;
 use crate::subject::Subject;
@@ -17,9 +17,8 @@ pub const MODINFO: &str = ".modinfo";
 pub const VERSIONS: &str = "__versions";
 pub const DEPENDS: &[u8] = b"depends=";
 const RUNTIME: &[u8] = b"elfsplit";
-/// A `struct modversion_info` is a CRC and then a name.
+/// A `struct modversion_info` is a CRC, as wide as an address, and then a name.
 const VERSION_BYTES: usize = 64;
-const CRC_BYTES: usize = 8;
 
 pub fn check(subject: &Subject, report: &mut Report) {
     let original = &subject.program.elf;
@@ -28,10 +27,11 @@ pub fn check(subject: &Subject, report: &mut Report) {
         Some((original.sections[old].data, Place::new(subject.pairing.sections[old]?, 0)))
     };
     if let Some((old, start)) = pair(MODINFO) {
-        check_modinfo(subject, old, start, report);
+        check_modinfo(&subject.output, subject.needs_runtime(), old, start, report);
     }
     if let Some((old, start)) = pair(VERSIONS) {
-        check_versions(subject, old, start, report);
+        let is_added = |symbol: &Symbol| is_runtime_import(subject, symbol);
+        check_versions(&subject.output, is_added, old, start, report);
     }
 }
 
@@ -52,10 +52,16 @@ pub fn is_runtime_import(subject: &Subject, symbol: &Symbol) -> bool {
     symbol.section == 0 && symbol.binding() == STB_GLOBAL && is_allowed()
 }
 
-fn check_modinfo(subject: &Subject, old: &[u8], start: Place, report: &mut Report) {
-    let new = subject.output.bytes_from(start);
+pub fn check_modinfo(
+    output: &Elf,
+    needs_runtime: bool,
+    old: &[u8],
+    start: Place,
+    report: &mut Report,
+) {
+    let new = output.bytes_from(start);
     let mut strings: Vec<Vec<u8>> = old.split(|&byte| byte == 0).map(Vec::from).collect();
-    if subject.needs_runtime()
+    if needs_runtime
         && let Some(depends) = strings.iter_mut().find(|string| string.starts_with(DEPENDS))
     {
         let names = new.split(|&byte| byte == 0).find_map(|string| string.strip_prefix(DEPENDS));
@@ -76,22 +82,28 @@ fn names_runtime(names: &[u8]) -> bool {
     names.split(|&byte| byte == b',').any(|name| name == RUNTIME)
 }
 
-fn check_versions(subject: &Subject, old: &[u8], start: Place, report: &mut Report) {
-    let new = subject.output.bytes_from(start);
+pub fn check_versions(
+    output: &Elf,
+    is_added: impl Fn(&Symbol) -> bool,
+    old: &[u8],
+    start: Place,
+    report: &mut Report,
+) {
+    let new = output.bytes_from(start);
     let Some(added) = new.strip_prefix(old) else {
         let offset = first_difference(old, new).unwrap_or(0);
         return report.add(start.plus(offset), Violation::DataChanged);
     };
-    let mut unversioned: BTreeSet<_> = (subject.output.symbols.iter())
-        .filter(|symbol| is_runtime_import(subject, symbol))
+    let mut unversioned: BTreeSet<_> = (output.symbols.iter())
+        .filter(|symbol| is_added(symbol))
         .map(|symbol| symbol.name.as_bytes())
         .collect();
     for entry in old.chunks(VERSION_BYTES) {
-        unversioned.remove(version_name(entry));
+        unversioned.remove(version_name(output, entry));
     }
     let bad = |name| Violation::BadVersion(String::from_utf8_lossy(name).into_owned());
     for (index, entry) in added.chunks(VERSION_BYTES).enumerate() {
-        let name = version_name(entry);
+        let name = version_name(output, entry);
         if entry.len() != VERSION_BYTES || !unversioned.remove(name) {
             report.add(start.plus((old.len() + index * VERSION_BYTES) as i64), bad(name));
         }
@@ -101,7 +113,7 @@ fn check_versions(subject: &Subject, old: &[u8], start: Place, report: &mut Repo
     }
 }
 
-fn version_name(entry: &[u8]) -> &[u8] {
-    let name = entry.get(CRC_BYTES..).unwrap_or_default();
+fn version_name<'a>(output: &Elf, entry: &'a [u8]) -> &'a [u8] {
+    let name = entry.get(context(output.bytes).size()..).unwrap_or_default();
     name.split(|&byte| byte == 0).next().unwrap_or_default()
 }

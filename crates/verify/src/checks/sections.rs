@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use goblin::elf::section_header::{SHF_ALLOC, SHF_EXECINSTR, SHF_GROUP, SHF_WRITE, SHT_PROGBITS};
 
 use super::linking;
-use crate::elf::{Place, Section};
+use crate::elf::{Elf, Place, Section};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
@@ -55,6 +55,10 @@ pub fn check(subject: &Subject, report: &mut Report) {
         check_fields(index, section, report);
     }
 
+    check_signature(original, output, report);
+}
+
+pub fn check_signature(original: &Elf, output: &Elf, report: &mut Report) {
     if output.bytes.ends_with(SIGNATURE_END)
         && output.bytes.last_chunk::<SIGNATURE_TAIL>() == original.bytes.last_chunk()
         && output.bytes != original.bytes
@@ -63,7 +67,7 @@ pub fn check(subject: &Subject, report: &mut Report) {
     }
 }
 
-fn is_compatible(old: &Section, new: &Section) -> bool {
+pub fn is_compatible(old: &Section, new: &Section) -> bool {
     old.kind == new.kind
         && old.flags == new.flags
         && (old.align == new.align || new.align.is_power_of_two() && new.align > old.align)

@@ -149,7 +149,7 @@ fn copy_named(subject: &Subject, layout: &Layout, symbol: &Symbol) -> Option<Nam
 }
 
 /// The start of a symbol's bytes: enough to tell strings apart, in bounded time.
-fn contents<'a>(elf: &Elf<'a>, symbol: &Symbol) -> &'a [u8] {
+pub fn contents<'a>(elf: &Elf<'a>, symbol: &Symbol) -> &'a [u8] {
     let rest = symbol.place().map(|place| elf.bytes_from(place)).unwrap_or_default();
     &rest[..rest.len().min(symbol.size.clamp(0, 4096) as usize)]
 }

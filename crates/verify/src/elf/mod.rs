@@ -3,12 +3,12 @@
 mod read;
 
 use goblin::elf::section_header::{
-    SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHN_ABS, SHT_GROUP, SHT_NULL, SHT_RELA, SHT_STRTAB,
-    SHT_SYMTAB, SHT_SYMTAB_SHNDX,
+    SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHN_ABS, SHT_GROUP, SHT_NULL, SHT_REL, SHT_RELA,
+    SHT_STRTAB, SHT_SYMTAB, SHT_SYMTAB_SHNDX,
 };
 use goblin::elf::sym::{STB_LOCAL, STB_WEAK, STT_FUNC, st_bind, st_type};
 
-pub use read::read;
+pub use read::{contents, context, read, read_for};
 
 /// An offset from the start of a section. A reference may lead outside the section.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +59,16 @@ pub enum FieldKind {
     Relative32,
     /// The field of a short branch, which no relocation fills.
     Relative8,
+    /// MIPS: the upper half of an address.
+    High16,
+    /// MIPS: the lower half, directly after its upper one in the table.
+    Low16,
+    /// MIPS: any other lower half. Its addend is good for 16 bits.
+    LoneLow16,
+    /// MIPS: the field of `j` and `jal`.
+    Jump26,
+    /// MIPS: the field of a branch. Its addend is that of the target.
+    Branch16,
 }
 
 impl FieldKind {
@@ -80,8 +90,8 @@ impl FieldKind {
 pub struct Reloc {
     pub offset: i64,
     pub kind: FieldKind,
-    symbol: u32,
-    addend: i64,
+    pub symbol: u32,
+    pub addend: i64,
 }
 
 impl Reloc {
@@ -127,7 +137,9 @@ impl Section<'_> {
     /// Whether the section has contents of its own, and does not just describe other sections.
     pub fn has_contents(&self) -> bool {
         let describes = [SHT_NULL, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_GROUP, SHT_SYMTAB_SHNDX];
-        self.is_loaded() || self.is_code() || !describes.contains(&self.kind)
+        self.is_loaded()
+            || self.is_code()
+            || !(describes.contains(&self.kind) || self.kind == SHT_REL)
     }
 
     /// Whether the section describes the old addresses, so that a rewriter drops it.

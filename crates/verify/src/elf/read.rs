@@ -14,16 +14,26 @@ use super::{Elf, FieldKind, Group, Reloc, Section, Symbol};
 pub const FIRST_RESERVED_INDEX: usize = 0xff00;
 /// Names may share their bytes, so without a limit the work would not be linear in the file.
 const LONGEST_NAME: usize = 4096;
-const SECTION_HEADER_BYTES: u16 = 64;
-const SYMBOL_BYTES: usize = 24;
 const RELA_BYTES: u64 = 24;
 const CONTEXT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
 
-/// Reads `bytes`, or says what is wrong with them.
+/// The class and byte order of a file whose header has been read.
+pub fn context(bytes: &[u8]) -> Ctx {
+    let is_small = bytes[header::EI_CLASS] == header::ELFCLASS32;
+    let order = Endian::from(bytes[header::EI_DATA] == header::ELFDATA2LSB);
+    Ctx::new(if is_small { Container::Little } else { Container::Big }, order)
+}
+
+/// Reads `bytes` as an x86-64 object, or says what is wrong with them.
 pub fn read(bytes: &[u8]) -> Result<Elf<'_>, String> {
-    let header = read_header(bytes)?;
+    read_for(bytes, header::EM_X86_64)
+}
+
+/// The same for x86-64 or MIPS32.
+pub fn read_for(bytes: &[u8], machine: u16) -> Result<Elf<'_>, String> {
+    let header = read_header(bytes, machine)?;
     let headers =
-        SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), CONTEXT)
+        SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), context(bytes))
             .map_err(|error| format!("section headers: {error}"))?;
     let names = strings(bytes, &headers, header.e_shstrndx.into())?;
     let sections = (headers.iter().map(|header| read_section(bytes, header, names)))
@@ -47,20 +57,22 @@ pub fn read(bytes: &[u8]) -> Result<Elf<'_>, String> {
     Ok(elf)
 }
 
-fn read_header(bytes: &[u8]) -> Result<Header, String> {
+fn read_header(bytes: &[u8], machine: u16) -> Result<Header, String> {
     if i32::try_from(bytes.len()).is_err() {
         return Err("it is larger than 2 GiB".into());
     }
     let header =
         goblin::elf::Elf::parse_header(bytes).map_err(|error| format!("no ELF file: {error}"))?;
-    if header.e_ident[header::EI_CLASS] != header::ELFCLASS64
+    if machine == header::EM_MIPS {
+        crate::mips::check_header(&header)?;
+    } else if header.e_ident[header::EI_CLASS] != header::ELFCLASS64
         || header.e_ident[header::EI_DATA] != header::ELFDATA2LSB
         || header.e_machine != header::EM_X86_64
         || header.e_type != header::ET_REL
     {
         return Err("it is no relocatable x86-64 object".into());
     }
-    if header.e_shentsize != SECTION_HEADER_BYTES
+    if usize::from(header.e_shentsize) != SectionHeader::size(context(bytes))
         || !(1..FIRST_RESERVED_INDEX).contains(&header.e_shnum.into())
         || header.e_shoff > bytes.len() as u64
     {
@@ -69,7 +81,7 @@ fn read_header(bytes: &[u8]) -> Result<Header, String> {
     Ok(header)
 }
 
-fn contents<'a>(bytes: &'a [u8], header: &SectionHeader) -> Result<&'a [u8], String> {
+pub fn contents<'a>(bytes: &'a [u8], header: &SectionHeader) -> Result<&'a [u8], String> {
     if matches!(header.sh_type, SHT_NOBITS | SHT_NULL) {
         return Ok(&[]);
     }
@@ -123,7 +135,8 @@ fn read_symbols<'a>(
     };
     let names = strings(bytes, headers, header.sh_link as usize)?;
     let data = contents(bytes, header)?;
-    let table = Symtab::parse(data, 0, data.len() / SYMBOL_BYTES, CONTEXT)
+    let count = data.len() / goblin::elf::Sym::size(context(bytes).container);
+    let table = Symtab::parse(data, 0, count, context(bytes))
         .map_err(|error| format!("symbol table: {error}"))?;
     let read = |raw: goblin::elf::Sym| {
         let name = name_at(names, raw.st_name)?;
@@ -168,6 +181,9 @@ fn read_group(elf: &mut Elf, header: &SectionHeader) -> Result<(), String> {
 
 fn read_relocs(elf: &mut Elf, index: usize, header: &SectionHeader) -> Result<(), String> {
     match header.sh_type {
+        SHT_REL | SHT_RELA if !context(elf.bytes).is_big() => {
+            return crate::mips::read_relocs(elf, header);
+        }
         SHT_RELA => {}
         SHT_REL => return Err("it has REL relocations, which x86-64 does not use".into()),
         _ => return Ok(()),

@@ -1,0 +1,9 @@
+//! The checks around the walk. Each file proves one property.
+
+pub mod coverage;
+pub mod data;
+pub mod entries;
+pub mod references;
+pub mod sections;
+pub mod symbols;
+pub mod tables;

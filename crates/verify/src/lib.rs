@@ -79,7 +79,7 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
 
     checks::sections::check(&subject, &mut report);
     checks::imports::check(&subject, &mut report);
-    checks::probe_table::check(&subject, &mut report);
+    checks::probe_table::check(&subject.output, subject.probe_table.as_ref(), &mut report);
     let decoder = x86::Decoder::new()?;
     let layout = walk::walk(&subject, &decoder, &mut report);
     // Without a whole map, each later check would only repeat what the walk has reported.

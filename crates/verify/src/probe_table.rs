@@ -1,15 +1,15 @@
 //! Reads the table of an instrumented file, as `docs/instrument-format.md` lays it out.
 
 use crate::Violation;
-use crate::elf::{Elf, Place};
+use crate::elf::{Elf, Place, context};
 use crate::report::Report;
 
 pub const SECTION: &str = ".elfsplit.probes";
 pub const SYMBOL: &str = "__elfsplit_probes";
 /// In place of a function's number.
 pub const KERNEL: u32 = u32::MAX;
-/// The text `esprobes`, and format version 1.
-const HEADER: &[u8] = b"esprobes\x01\0\0\0";
+/// The format version follows it.
+const MAGIC: &[u8] = b"esprobes";
 const PUBLIC_SIZE_FIELD: usize = 12;
 const PARTS_FIELD: usize = 32;
 /// The bytes of an item, in the order of [`Part`].
@@ -45,12 +45,13 @@ pub enum Part {
 pub struct Item<'a> {
     pub place: Place,
     pub bytes: &'a [u8],
+    is_little_endian: bool,
 }
 
 impl Item<'_> {
     /// Its first `N` fields of 32 bits.
     pub fn words<const N: usize>(self) -> [u32; N] {
-        std::array::from_fn(|index| word(self.bytes, index * 4))
+        std::array::from_fn(|index| word(self.bytes, index * 4, self.is_little_endian))
     }
 }
 
@@ -83,23 +84,35 @@ pub struct ProbeTable<'a> {
     /// All are empty if the header is damaged.
     parts: Parts<'a>,
     pub is_readable: bool,
+    is_little_endian: bool,
 }
 
 impl<'a> ProbeTable<'a> {
     /// Reads the table, if the file has one, and reports a damaged header.
     pub fn read(elf: &Elf<'a>, report: &mut Report) -> Option<Self> {
         let section = elf.find(SECTION)?;
-        let parts = read_parts(elf.sections[section].data, elf.sections[section].align);
+        let (own, is_little_endian) =
+            (&elf.sections[section], context(elf.bytes).is_little_endian());
+        let parts = read_parts(own.data, own.align, is_little_endian);
         if let Err((offset, cause)) = parts {
             report.add(Place::new(section, offset as i64), Violation::BadProbeTable(cause));
         }
-        Some(ProbeTable { section, is_readable: parts.is_ok(), parts: parts.unwrap_or_default() })
+        Some(ProbeTable {
+            section,
+            is_readable: parts.is_ok(),
+            parts: parts.unwrap_or_default(),
+            is_little_endian,
+        })
     }
 
     /// The start and the bytes of a whole part.
     pub fn part(&self, part: Part) -> Item<'a> {
         let (offset, bytes) = self.parts[part as usize];
-        Item { place: Place::new(self.section, offset as i64), bytes }
+        Item {
+            place: Place::new(self.section, offset as i64),
+            bytes,
+            is_little_endian: self.is_little_endian,
+        }
     }
 
     pub fn count(&self, part: Part) -> usize {
@@ -109,7 +122,7 @@ impl<'a> ProbeTable<'a> {
     pub fn item(&self, part: Part, index: usize) -> Option<Item<'a>> {
         let (whole, size) = (self.part(part), ITEM_BYTES[part as usize]);
         let bytes = whole.bytes.chunks_exact(size).nth(index)?;
-        Some(Item { place: whole.place.plus((index * size) as i64), bytes })
+        Some(Item { place: whole.place.plus((index * size) as i64), bytes, ..whole })
     }
 
     pub fn items(&self, part: Part) -> impl Iterator<Item = Item<'a>> {
@@ -125,15 +138,20 @@ impl<'a> ProbeTable<'a> {
 }
 
 /// The field at `offset`, or zero beyond the end.
-fn word(bytes: &[u8], offset: usize) -> u32 {
+fn word(bytes: &[u8], offset: usize, is_little_endian: bool) -> u32 {
     let field = bytes.get(offset..).and_then(<[u8]>::first_chunk);
-    field.map_or(0, |&field| u32::from_le_bytes(field))
+    field.copied().map_or(0, if is_little_endian { u32::from_le_bytes } else { u32::from_be_bytes })
 }
 
 /// The parts, or the offset of the header's first wrong field and its fault.
-fn read_parts(data: &[u8], align: u64) -> Result<Parts<'_>, (usize, &'static str)> {
+fn read_parts(
+    data: &[u8],
+    align: u64,
+    is_little_endian: bool,
+) -> Result<Parts<'_>, (usize, &'static str)> {
+    let word = |data, offset| word(data, offset, is_little_endian);
     let mut end = PARTS_FIELD + ITEM_BYTES.len() * 8;
-    if data.len() < end || !data.starts_with(HEADER) {
+    if data.len() < end || !data.starts_with(MAGIC) || word(data, MAGIC.len()) != 1 {
         return Err((0, "it is not version 1"));
     }
     if !align.is_power_of_two() || align < ALIGNMENT as u64 {

@@ -3,18 +3,17 @@
 use std::collections::HashSet;
 
 use crate::Violation;
-use crate::elf::Place;
+use crate::elf::{Elf, Place};
 use crate::probe_table::{Item, KERNEL, Part, ProbeTable, Record};
 use crate::report::Report;
-use crate::subject::Subject;
 
 const COUNTED_LINK: u8 = 3;
 
-pub fn check(subject: &Subject, report: &mut Report) {
-    let Some(table) = subject.probe_table.as_ref().filter(|table| table.is_readable) else {
+pub fn check(output: &Elf, table: Option<&ProbeTable>, report: &mut Report) {
+    let Some(table) = table.filter(|table| table.is_readable) else {
         return;
     };
-    let mut checker = Checker { subject, table, report };
+    let mut checker = Checker { output, table, report };
     checker.check_records();
     checker.check_functions();
     checker.check_shapes();
@@ -22,7 +21,7 @@ pub fn check(subject: &Subject, report: &mut Report) {
 }
 
 struct Checker<'c, 'a> {
-    subject: &'c Subject<'a>,
+    output: &'c Elf<'a>,
     table: &'c ProbeTable<'a>,
     report: &'c mut Report,
 }
@@ -96,7 +95,7 @@ impl Checker<'_, '_> {
 
     /// Where the targets lead is for `probes`, which knows the functions.
     fn check_addresses(&mut self) {
-        let (table, output) = (self.table, &self.subject.output);
+        let (table, output) = (self.table, self.output);
         for item in table.items(Part::Targets) {
             self.require_index(item, item.words::<3>()[2], Part::Functions);
         }

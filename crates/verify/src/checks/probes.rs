@@ -41,14 +41,14 @@ type End = Option<usize>;
 
 /// The numbers that the table gives to functions, as far as they were seen.
 #[derive(Default)]
-struct Numbers {
+pub struct Numbers {
     by_function: HashMap<usize, u32>,
     functions: HashMap<u32, usize>,
 }
 
 impl Numbers {
     /// Whether `end` can have this number: no function has two, and no two share one.
-    fn agree(&mut self, end: End, number: u32) -> bool {
+    pub fn agree(&mut self, end: End, number: u32) -> bool {
         let Some(function) = end else { return number == KERNEL };
         number != KERNEL
             && *self.by_function.entry(function).or_insert(number) == number

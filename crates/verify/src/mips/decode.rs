@@ -55,6 +55,11 @@ pub const fn is_break(word: u32) -> bool {
     word & 0xfc00_003f == 0xd
 }
 
+/// Whether it always traps: `break`, or `teq $zero, $zero`.
+pub const fn is_trap(word: u32) -> bool {
+    is_break(word) || word & 0xffff_003f == 0x34
+}
+
 /// The destination and source of a `move`, which is an `or` or `addu` with `$zero`.
 pub fn as_move(word: u32) -> Option<(u32, u32)> {
     matches!(word & 0xfc1f_07ff, 0x21 | 0x25).then_some((rd(word), rs(word)))

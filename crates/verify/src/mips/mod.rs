@@ -30,7 +30,7 @@ use goblin::elf::header::{EI_CLASS, ELFCLASS32, EM_MIPS, ET_REL, Header};
 pub use relocs::read_relocs;
 
 use crate::report::Report;
-use crate::{Error, Verdict};
+use crate::{Error, Form, Verdict};
 use subject::Subject;
 
 /// In `e_flags`: n32, microMIPS and MIPS16.
@@ -63,19 +63,24 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
     let subject = Subject::read(original, rewritten, &mut report)?;
 
     checks::sections::check(&subject, &mut report);
+    crate::checks::probe_table::check(&subject.output, subject.probe_table.as_ref(), &mut report);
     let layout = walk::walk(&subject, &mut report);
     // Without a whole map, each later check would only repeat what the walk has reported.
     if layout.complete {
         checks::coverage::check(&subject, &layout, &mut report);
         checks::references::check(&subject, &layout, &mut report);
         checks::entries::check(&subject, &layout, &mut report);
+        checks::probes::check(&subject, &layout, &mut report);
         checks::tables::check(&subject, &layout, &mut report);
         checks::data::check(&subject, &layout, &mut report);
         checks::symbols::check(&subject, &layout, &mut report);
     }
 
     Ok(Verdict {
-        form: subject.form,
+        form: match subject.form {
+            Form::Instrumented { .. } => Form::Instrumented { probes: layout.probes.len() },
+            form => form,
+        },
         counts: layout.counts(&subject.program),
         findings: report.into_findings(&subject.program.elf, &subject.output),
     })

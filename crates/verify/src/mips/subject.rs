@@ -8,12 +8,15 @@ use super::text::{Text, pointer_at, word_from};
 use crate::descriptor::{HARDENED_TEXT, SECTION};
 use crate::elf::{self, Elf, Place, context};
 use crate::pairing::Pairing;
+use crate::probe_table::{self, ProbeTable};
 use crate::report::Report;
 use crate::{Error, Form, Hardenings, Side, Violation};
 
 pub const DESCRIPTOR_BYTES: usize = 32;
 /// The section that marks the GOT form.
 pub const GOT_MARK: &str = ".elfsplit.got";
+/// The section of the routine that probes call.
+pub const PROBE_TEXT: &str = ".text.elfsplit";
 pub const GOT_SYMBOL: &str = "__elfsplit_got";
 /// The bytes of the header that say for which kind of MIPS a file is: byte order, and `e_flags`.
 const KIND: [usize; 5] = [5, 36, 37, 38, 39];
@@ -27,6 +30,7 @@ pub struct Subject<'a> {
     pub form: Form,
     /// The word before each hardened function, in a split file.
     pub label: u32,
+    pub probe_table: Option<ProbeTable<'a>>,
 }
 
 impl<'a> Subject<'a> {
@@ -47,18 +51,28 @@ impl<'a> Subject<'a> {
         }
         let pairing = Pairing::new(&original, &output);
         let (form, label) = read_form(&output, report);
+        let probe_table =
+            (form == Form::Relifted).then(|| ProbeTable::read(&output, report)).flatten();
+        let form = if probe_table.is_some() { Form::Instrumented { probes: 0 } } else { form };
         if form != Form::Relifted
-            && let Some(section) = original.find(SECTION).or(original.find(GOT_MARK))
+            && let Some(section) = [SECTION, GOT_MARK, probe_table::SECTION]
+                .iter()
+                .find_map(|name| original.find(name))
         {
             report.add_original(Place::new(section, 0), Violation::ExtraSection);
         }
         let names = function_names(&original, &output, &pairing);
         let program = Program::analyze(original, original_text, names, report)?;
-        Ok(Subject { program, output, text, pairing, form, label })
+        Ok(Subject { program, output, text, pairing, form, label, probe_table })
     }
 
     pub fn is_split(&self) -> bool {
         matches!(self.form, Form::Split(_))
+    }
+
+    /// Whether the file is in a form that needs `elfsplit.ko`.
+    pub fn needs_runtime(&self) -> bool {
+        self.is_split() || self.probe_table.is_some()
     }
 
     /// Where a place of the original is in the output, if nothing in its section has moved.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::Violation;
 use crate::elf::{FieldKind, Target};
-use crate::mips::decode::is_break;
+use crate::mips::decode::{is_break, is_trap};
 use crate::mips::original::{PieceKind, Program, mark};
 use crate::mips::subject::Subject;
 use crate::mips::walk::Layout;
@@ -99,8 +99,8 @@ fn check_neighbours(subject: &Subject, layout: &Layout, report: &mut Report) {
 
 /// A function may end in a call that does not return. So may the first half of one that was cut
 /// in two, and so a start that is only claimed needs another witness.
-fn runs_on(program: &Program, index: usize) -> bool {
-    let (piece, next) = (&program.pieces[index], &program.pieces[index + 1]);
+pub fn runs_on(program: &Program, index: usize) -> bool {
+    let Some([piece, next]) = program.pieces.get(index..index + 2) else { return false };
     let is_code = |&word: &usize| program.text.words[word] != 0;
     let last = piece.words.clone().rfind(is_code).unwrap_or(piece.words.start);
     let last = last - usize::from(program.is(last, mark::SLOT));
@@ -110,7 +110,7 @@ fn runs_on(program: &Program, index: usize) -> bool {
     let goes_on = match program.insns[last].transfer {
         Some(transfer) if transfer.always && transfer.links => is_doubtful,
         Some(transfer) => !transfer.always,
-        None => !is_break(program.text.words[last]) || is_doubtful,
+        None => !is_trap(program.text.words[last]) || is_doubtful,
     };
     goes_on && program.is(last, mark::REACHED) && !piece.is_data
 }

@@ -12,7 +12,9 @@ use crate::{Form, Violation};
 
 pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     let Subject { program, output, .. } = subject;
-    let changed = subject.form == Form::Got || layout.alternates.iter().any(Option::is_some);
+    let changed = subject.form == Form::Got
+        || subject.probe_table.is_some()
+        || layout.alternates.iter().any(Option::is_some);
     let with_imports = [MODINFO, VERSIONS].map(|name| program.elf.find(name));
     for (index, old) in program.elf.sections.iter().enumerate() {
         let Some(start) = subject.unmoved(Place::new(index, 0)) else { continue };

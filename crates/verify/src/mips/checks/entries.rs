@@ -90,7 +90,7 @@ fn obstacle(program: &Program, function: usize) -> Option<&'static str> {
     let through_tables = jumps.iter().filter(|&&register| register != T9).count();
     if [".init", ".exit", ".noinstr"].iter().any(|start| section.starts_with(start)) {
         Some("it is init, exit or noinstr code")
-    } else if !jumps.is_empty() && piece.takes_inner_address && piece.tables == 0 {
+    } else if through_tables > 0 && piece.takes_inner_address && piece.tables == 0 {
         Some("it may jump to an address that it takes")
     } else if jumps.len() > through_tables && piece.tables > through_tables {
         Some("a jump through $t9 may be one through a table")

@@ -8,11 +8,11 @@ use goblin::elf::sym::STB_GLOBAL;
 use crate::checks::imports::{MODINFO, VERSIONS, check_modinfo, check_versions};
 use crate::checks::sections::{check_signature, is_compatible};
 use crate::elf::{Place, Section, Symbol};
-use crate::mips::subject::{GOT_MARK, Subject};
+use crate::mips::subject::{GOT_MARK, PROBE_TEXT, Subject};
 use crate::mips::tables::Table;
-use crate::mips::walk::{BOUND, ROUTINES};
+use crate::mips::walk::{BOUND, Routine};
 use crate::report::Report;
-use crate::{Form, Violation, descriptor};
+use crate::{Form, Violation, descriptor, probe_table};
 
 pub fn check(subject: &Subject, report: &mut Report) {
     let (original, output) = (&subject.program.elf, &subject.output);
@@ -46,7 +46,7 @@ pub fn check(subject: &Subject, report: &mut Report) {
         Some((original.sections[old].data, subject.unmoved(Place::new(old, 0))?))
     };
     if let Some((old, start)) = pair(MODINFO) {
-        check_modinfo(output, subject.is_split(), old, start, report);
+        check_modinfo(output, subject.needs_runtime(), old, start, report);
     }
     if let Some((old, start)) = pair(VERSIONS) {
         check_versions(output, |symbol| is_runtime_import(subject, symbol), old, start, report);
@@ -55,10 +55,12 @@ pub fn check(subject: &Subject, report: &mut Report) {
 
 /// Whether this is an import that the file's form may add.
 pub fn is_runtime_import(subject: &Subject, symbol: &Symbol) -> bool {
-    subject.is_split()
-        && symbol.section == 0
+    symbol.section == 0
         && symbol.binding() == STB_GLOBAL
-        && (symbol.name == BOUND || ROUTINES.iter().any(|&(_, import)| import == symbol.name))
+        && (symbol.name == BOUND && subject.is_split()
+            || Routine::ALL
+                .iter()
+                .any(|it| it.section(subject).is_some() && it.import() == symbol.name))
 }
 
 /// A word that is not aligned cannot be run or read.
@@ -72,6 +74,8 @@ fn is_sound(section: &Section, flags: u32) -> bool {
 fn added_flags(subject: &Subject, name: &str) -> Option<u32> {
     match name {
         GOT_MARK if subject.form == Form::Got => Some(SHF_ALLOC),
+        PROBE_TEXT if subject.probe_table.is_some() => Some(SHF_ALLOC | SHF_EXECINSTR),
+        probe_table::SECTION if subject.probe_table.is_some() => Some(SHF_ALLOC | SHF_WRITE),
         _ if !subject.is_split() => None,
         descriptor::HARDENED_TEXT => Some(SHF_ALLOC | SHF_EXECINSTR),
         descriptor::HARDENED_TABLES | descriptor::SECTION => Some(SHF_ALLOC),

@@ -11,11 +11,11 @@ use crate::checks::symbols::contents;
 use crate::elf::{Place, Symbol};
 use crate::mips::subject::{DESCRIPTOR_BYTES, GOT_SYMBOL, Subject};
 use crate::mips::tables::Table;
-use crate::mips::walk::{CopyKind, Layout, ROUTINES};
+use crate::mips::walk::{CopyKind, Layout, Routine};
 use crate::original::hardened_name;
 use crate::pairing::is_significant;
 use crate::report::Report;
-use crate::{Violation, descriptor};
+use crate::{Violation, descriptor, probe_table};
 
 /// A symbol that rewriting adds.
 struct Addition {
@@ -122,12 +122,16 @@ fn additions(subject: &Subject, layout: &Layout) -> BTreeMap<(Place, String), Ad
         }
     }
     let routines =
-        layout.routines.iter().zip(ROUTINES).map(|(words, (name, _))| (name, words.as_ref()));
+        layout.routines.iter().zip(Routine::ALL).map(|(words, it)| (it.symbol(), words.as_ref()));
     for (name, words) in routines.chain(layout.gots.values().map(|words| (GOT_SYMBOL, Some(words))))
     {
         if let Some(words) = words {
             add(name, (subject.text.place(words.start), [4 * words.len() as i64; 2]), true, true);
         }
+    }
+    if let Some(table) = &subject.probe_table {
+        let sizes = [subject.output.sections[table.section].end(); 2];
+        add(probe_table::SYMBOL, (Place::new(table.section, 0), sizes), true, true);
     }
     if let Some(section) = subject.output.find(descriptor::SECTION).filter(|_| subject.is_split()) {
         add(descriptor::SYMBOL, (Place::new(section, 0), [DESCRIPTOR_BYTES as i64; 2]), true, true);

@@ -1,9 +1,10 @@
 //! Finds every way into each instruction: branches, addresses, jump tables and kernel tables.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{JumpTable, PieceKind, Program, mark};
 use crate::elf::{FieldKind, Place, Target};
+use crate::mips::encode::{NOP, SP, addiu};
 use crate::mips::tables::Table;
 use crate::mips::text::{Field, plus, pointer_at};
 
@@ -86,7 +87,7 @@ fn find_jump_tables(program: &mut Program) {
         !section.is_writable() && !section.is_code() && !section.relocs.is_empty()
     };
     let highs = || text.fields.iter().filter(|field| field.kind == FieldKind::High16);
-    // A run ends where something else starts.
+    // Where something else starts, a pointer to the end of a function is one to the next.
     let starts: BTreeSet<_> = (highs().map(|field| field.target))
         .chain(
             elf.sections
@@ -99,6 +100,12 @@ fn find_jump_tables(program: &mut Program) {
         .chain(elf.symbols.iter().filter_map(|symbol| symbol.place()))
         .filter(is_constant)
         .collect();
+    // A function's next table ends a run. Another function may hold any address, as the end of an array.
+    let held: HashSet<_> = highs()
+        .filter_map(|it| {
+            Some((program.family_of(it.word)?, it.target.place().filter(is_constant)?))
+        })
+        .collect();
     for field in highs() {
         let Some(start) = field.target.place().filter(is_constant) else { continue };
         let Some(function) = program.family_of(field.word) else { continue };
@@ -108,9 +115,12 @@ fn find_jump_tables(program: &mut Program) {
         let words = &program.pieces[function].words;
         let run: Vec<_> = (0..)
             .map(|slot| start.plus(4 * slot))
-            .take_while(|place| *place == start || !starts.contains(place))
-            .map_while(|place| text.index(pointer_at(elf, place)?.place()?))
-            .take_while(|&word| words.start < word && word <= words.end)
+            .take_while(|&place| place == start || !held.contains(&(function, place)))
+            .map_while(|place| {
+                let word = text.index(pointer_at(elf, place)?.place()?)?;
+                let is_end = word == words.end && (place == start || !starts.contains(&place));
+                (words.start < word && word < words.end || is_end).then_some(word)
+            })
             .collect();
         // A pointer to the end alone is one to the next function.
         if run.iter().any(|&word| word < words.end) {
@@ -147,7 +157,15 @@ fn mark_mcount(program: &mut Program, start: usize) {
         .take_while(|&word| program.piece_of[word] == program.piece_of[start])
         .find_map(|word| Some((word, program.insns[word].transfer?)));
     if let Some((call, _)) = branch.filter(|(_, transfer)| transfer.links) {
-        program.marks[start..call + 2].iter_mut().for_each(|marks| *marks |= mark::MCOUNT);
+        // Without optimization, the stack for `_mcount` is taken before the call.
+        let takes_stack = |word: usize| program.text.words[word] == addiu(SP, SP, -8);
+        let is_early = program.text.words[call + 1] == NOP
+            && start > 0
+            && takes_stack(start - 1)
+            && start == call;
+        program.marks[start - usize::from(is_early)..call + 2]
+            .iter_mut()
+            .for_each(|marks| *marks |= mark::MCOUNT);
     }
 }
 

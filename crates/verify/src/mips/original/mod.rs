@@ -176,7 +176,11 @@ impl<'a> Program<'a> {
         let direct = (self.direct_target(word).or_else(|| self.known_target(word)))
             .and_then(|target| self.word_at(target))
             .filter(|&target| is_jump && self.family_of(target) == family);
-        let held = self.unknown_jump(word).and(family).map(|it| &self.pieces[it].held[..]);
+        // The paths are fixed before any register is known.
+        let may_be_goto = is_jump
+            && self.insns[word].transfer.is_some_and(|it| it.via == Via::Register)
+            && rs(self.text.words[word]) != RA;
+        let held = family.filter(|_| may_be_goto).map(|it| &self.pieces[it].held[..]);
         direct.into_iter().chain(held.unwrap_or_default().iter().copied())
     }
 

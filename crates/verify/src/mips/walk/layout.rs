@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use super::Routine;
+use super::{Probe, Routine};
 use crate::Counts;
 use crate::elf::Target;
 use crate::mips::original::{PieceKind, Program};
@@ -74,7 +74,8 @@ pub struct Layout<'a> {
     pub alternates: Vec<Option<usize>>,
     pub references: Vec<Reference<'a>>,
     /// The words of each routine that leads to `elfsplit.ko`.
-    pub routines: [Option<Range<usize>>; 3],
+    pub routines: [Option<Range<usize>>; Routine::ALL.len()],
+    pub probes: Vec<Probe>,
     /// For each section of the output that has a GOT, its words.
     pub gots: HashMap<usize, Range<usize>>,
     pub used_entries: BTreeSet<usize>,
@@ -96,7 +97,8 @@ impl Layout<'_> {
             hardened: map(),
             alternates: vec![None; pieces],
             references: Vec::new(),
-            routines: Routine::find_all(subject),
+            routines: Routine::ALL.map(|routine| routine.find(subject)),
+            probes: Vec::new(),
             gots: HashMap::new(),
             used_entries: BTreeSet::new(),
             checks: 0,

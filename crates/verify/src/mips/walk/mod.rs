@@ -5,13 +5,17 @@ mod gate;
 mod got;
 mod layout;
 mod pointers;
+mod probes;
 mod reader;
+mod routines;
 mod stack;
 
 use std::collections::{HashMap, HashSet};
 
-pub use gate::{BOUND, ROUTINES, Routine};
+pub use gate::BOUND;
 pub use layout::{CopyKind, Layout, Role};
+pub use probes::{Probe, Stand};
+pub use routines::Routine;
 
 use super::decode::is_break;
 use super::original::{Piece, PieceKind};
@@ -42,8 +46,8 @@ pub fn walk<'a>(subject: &Subject<'a>, report: &mut Report) -> Layout<'a> {
     if subject.is_split() && walk.layout.complete {
         walk.hardened_functions();
         walk.hardened_fragments();
-        gate::check_routines(subject, &mut walk.layout, walk.report);
     }
+    routines::check(subject, &walk.layout, walk.report);
     walk.layout
 }
 

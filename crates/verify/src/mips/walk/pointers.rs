@@ -49,7 +49,7 @@ impl Reader<'_, '_> {
         self.layout.checks += 1;
         if branch.transfer.links {
             self.stands_for(branch.word);
-            self.call_routine(Routine::Call, MISSING)?;
+            self.call_routine(Routine::Call)?;
             return self.slot(branch);
         }
         // Outside a slot, a `nop` may go.
@@ -60,7 +60,7 @@ impl Reader<'_, '_> {
         }
         self.expect(&[addiu(SP, SP, -8), sw(RA, 0, SP)], MISSING)?;
         self.stands_for(branch.word);
-        self.call_routine(Routine::Jump, MISSING)?;
+        self.call_routine(Routine::Jump)?;
         self.expect(&[NOP], MISSING)
     }
 }

@@ -5,6 +5,7 @@ use goblin::elf::sym::STB_LOCAL;
 
 use super::original::{Name, Program};
 use super::text::{Text, pointer_at, word_from};
+use super::walk::Routine;
 use crate::descriptor::{HARDENED_TEXT, SECTION};
 use crate::elf::{self, Elf, Place, context};
 use crate::pairing::Pairing;
@@ -100,7 +101,12 @@ fn read_form(elf: &Elf, report: &mut Report) -> (Form, u32) {
         let [stack_check, stack_clear, fptr] = [1, 2, 4].map(|bit| bits & bit != 0);
         let bounds = [24, 28].map(|offset| pointer_at(elf, start.plus(offset))?.place());
         let has_bounds = elf.find(HARDENED_TEXT).is_some_and(|text| {
-            bounds == [0, elf.sections[text].end()].map(|offset| Some(Place::new(text, offset)))
+            // The routines that lead to `elfsplit.ko` follow the copies, and are no hardened code.
+            let routines = elf.symbols.iter().filter(|it| {
+                it.section == text && Routine::ALL.iter().any(|routine| routine.symbol() == it.name)
+            });
+            let end = routines.map(|it| it.value).min().unwrap_or(elf.sections[text].end());
+            bounds == [0, end].map(|offset| Some(Place::new(text, offset)))
         });
         let is_sound = has(b"elfsplit", DESCRIPTOR_BYTES, 2) && bits < 8 && has_bounds;
         (Form::Split(Hardenings { stack_check, stack_clear, fptr }), is_sound)

@@ -16,6 +16,13 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     let placed = layout.base.pieces.iter().chain(&layout.hardened.pieces).flatten();
     read.extend(placed.map(|piece| piece.start..piece.end));
     let labels = check_prefixes(subject, layout, &mut read, report);
+    // The descriptor's bounds end at the first routine, and must hold every copy.
+    let first_routine = layout.routines.iter().flatten().map(|words| words.start).min();
+    for start in
+        layout.alternates.iter().flatten().filter(|&&it| first_routine.is_some_and(|end| it > end))
+    {
+        report.add(text.place(*start), Violation::Misplaced);
+    }
     for got in layout.gots.values() {
         read.push(got.clone());
         if let Some(unused) = got.clone().find(|word| !layout.used_entries.contains(word)) {

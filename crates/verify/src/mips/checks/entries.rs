@@ -6,7 +6,7 @@ use crate::Violation;
 use crate::elf::{FieldKind, Place, Target};
 use crate::mips::decode::is_addiu;
 use crate::mips::encode::T9;
-use crate::mips::original::Program;
+use crate::mips::original::{Program, mark};
 use crate::mips::subject::Subject;
 use crate::mips::tables::Table;
 use crate::mips::walk::{CopyKind, Layout, Role};
@@ -61,7 +61,10 @@ fn callers(subject: &Subject, layout: &Layout) -> Vec<Callers> {
             let stays = field.is_low()
                 && is_addiu(program.text.words[field.word])
                 && !program.escapes(field.word);
-            note(field.target, stays && is_split(field.word));
+            note(
+                field.target,
+                stays && is_split(field.word) || !program.is(field.word, mark::REACHED),
+            );
         }
     }
     for (index, section) in program.elf.sections.iter().enumerate() {

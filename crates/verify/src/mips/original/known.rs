@@ -20,28 +20,18 @@ struct Search<'p, 'a> {
     program: &'p mut Program<'a>,
     states: HashMap<usize, State>,
     waiting: BTreeSet<usize>,
-    seen: Vec<bool>,
-    /// Once all paths are done, what is left is dead code, which says nothing about the rest.
-    is_dead: bool,
 }
 
+/// Nothing is known in code that no path gets to.
 pub fn solve(program: &mut Program) {
-    let (states, waiting, seen) =
-        (HashMap::new(), BTreeSet::new(), vec![false; program.marks.len()]);
-    let mut search = Search { program, states, waiting, seen, is_dead: false };
-    let words = 0..search.program.marks.len();
-    for word in words.clone() {
+    let mut search = Search { program, states: HashMap::new(), waiting: BTreeSet::new() };
+    for word in 0..search.program.marks.len() {
         if search.program.is(word, mark::ENTERED) {
             search.meet(word, &UNKNOWN);
         }
     }
-    search.finish();
-    search.is_dead = true;
-    for word in words {
-        if !search.seen[word] {
-            search.meet(word, &UNKNOWN);
-            search.finish();
-        }
+    while let Some(word) = search.waiting.pop_first() {
+        search.run(word, search.states[&word]);
     }
 }
 
@@ -62,16 +52,8 @@ pub fn mismatched_halves(program: &Program) -> impl Iterator<Item = usize> {
 }
 
 impl Search<'_, '_> {
-    fn finish(&mut self) {
-        while let Some(word) = self.waiting.pop_first() {
-            self.run(word, self.states[&word]);
-        }
-    }
-
     fn meet(&mut self, word: usize, state: &State) {
-        if self.program.piece_of(word).is_none()
-            || self.is_dead && self.program.is(word, mark::REACHED)
-        {
+        if self.program.piece_of(word).is_none() {
             return;
         }
         let fields = &self.program.text.fields;
@@ -142,8 +124,8 @@ impl Search<'_, '_> {
         let program = &mut *self.program;
         let (raw, own) = (program.text.words[word], program.text.field_of[word]);
         let operand = state[rs(raw) as usize];
-        (program.operands[word], self.seen[word]) = (operand, true);
-        program.marks[word] |= if self.is_dead { 0 } else { mark::REACHED };
+        program.operands[word] = operand;
+        program.marks[word] |= mark::REACHED;
         let completes = |low: &Field| {
             (program.text.fields.get(operand as usize))
                 .is_some_and(|high| high.kind == FieldKind::High16 && high.target == low.target)

@@ -1,6 +1,6 @@
 //! Finds every way into each instruction: branches, addresses, jump tables and kernel tables.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use super::{JumpTable, PieceKind, Program, mark};
 use crate::elf::{FieldKind, Place, Target};
@@ -100,12 +100,6 @@ fn find_jump_tables(program: &mut Program) {
         .chain(elf.symbols.iter().filter_map(|symbol| symbol.place()))
         .filter(is_constant)
         .collect();
-    // A function's next table ends a run. Another function may hold any address, as the end of an array.
-    let held: HashSet<_> = highs()
-        .filter_map(|it| {
-            Some((program.family_of(it.word)?, it.target.place().filter(is_constant)?))
-        })
-        .collect();
     for field in highs() {
         let Some(start) = field.target.place().filter(is_constant) else { continue };
         let Some(function) = program.family_of(field.word) else { continue };
@@ -115,7 +109,6 @@ fn find_jump_tables(program: &mut Program) {
         let words = &program.pieces[function].words;
         let run: Vec<_> = (0..)
             .map(|slot| start.plus(4 * slot))
-            .take_while(|&place| place == start || !held.contains(&(function, place)))
             .map_while(|place| {
                 let word = text.index(pointer_at(elf, place)?.place()?)?;
                 let is_end = word == words.end && (place == start || !starts.contains(&place));

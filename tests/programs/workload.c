@@ -8,7 +8,7 @@
  *	workload ioctl DEVICE
  *	workload syscalls | forks | pipes
  *
- * Each does a fixed amount of work and never waits. Prints the nanoseconds of
+ * Each does a fixed amount of work and never waits. Prints the instructions of
  * the best round, and then, from further rounds, the number of samples: in all,
  * in modules, and in the idle task.
  */
@@ -32,8 +32,14 @@
 #include <time.h>
 #include <unistd.h>
 
+/* MIPS is far slower to emulate. */
+#ifdef __mips__
+#define TIMED_ROUNDS 3
+#define SAMPLED_ROUNDS 1
+#else
 #define TIMED_ROUNDS 8
 #define SAMPLED_ROUNDS 4
+#endif
 
 #define FILES 500
 #define FILE_BLOCKS 4
@@ -46,11 +52,15 @@
 #define ROUND_TRIPS 5000
 
 /* A prime, so that samples do not keep step with the work. */
-#define SAMPLE_PERIOD_NS 100003
+#define SAMPLE_PERIOD_NS (100003 * NS_PER_INSTRUCTION)
 #define RING_BYTES (1 << 20)
 #define PAGE_BYTES 4096
 #define KERNEL_IMAGE 0xffffffff80000000
+#ifdef __mips__
+#define MODULE_AREA 0xc0000000
+#else
 #define MODULE_AREA 0xffffffffc0000000
+#endif
 
 #define MUST(call) must(call, #call)
 
@@ -204,7 +214,7 @@ static void print_best_time(void (*round)(void))
 		if (taken < best)
 			best = taken;
 	}
-	printf("%lld ", (long long)best);
+	printf("%lld ", (long long)best / NS_PER_INSTRUCTION);
 }
 
 static void print_samples(void (*round)(void))

@@ -55,7 +55,7 @@ change_ext4() {
 	mount -t ext4 "$(disk 1)" /mnt
 	echo "checksum ext4-read $(checksum /mnt/files)"
 	taskset 1 cp -r /mnt/files /mnt/first &
-	taskset 2 cp -r /mnt/files /mnt/second
+	taskset -c $(($(nproc) - 1)) cp -r /mnt/files /mnt/second
 	wait $!
 	rm -r /mnt/files
 	mv /mnt/first /mnt/files
@@ -146,4 +146,26 @@ bpf() {
 static_keys() {
 	modprobe test_static_keys
 	echo "static keys passed"
+}
+
+# traced COMMANDS MODULE:FUNCTION...: runs the commands, and reports as hit_counter does. For MIPS,
+# where the kernel has died while stepping over hit_counter's kprobes.
+traced() {
+	local commands="$1" tracing=/sys/kernel/tracing reader witness
+	shift
+	# By number, since each name would cost a search of all the kernel's symbols.
+	printf '%s\n' "$@" | sed 's/\(.*\):\(.*\)/\2 [\1]/' >/tmp/wanted
+	grep -n -x -F -f /tmp/wanted $tracing/available_filter_functions >/tmp/found
+	cut -d: -f1 /tmp/found >$tracing/set_ftrace_filter
+	echo function >$tracing/current_tracer
+	# Read at once, while the modules are there to give the names.
+	cat $tracing/trace_pipe >/tmp/calls &
+	reader=$!
+	(eval "$commands")
+	kill $reader
+	echo nop >$tracing/current_tracer
+	for witness; do
+		echo "hits $witness $(grep -c ":${witness#*:} " /tmp/found)" \
+			"$(grep -c ": ${witness#*:} <-" /tmp/calls)" >&2
+	done
 }

@@ -1,12 +1,10 @@
 # shellcheck shell=dash
 # The guest's side of benches/run_time_cost.rs. Prints one line per workload.
+# The host defines fill_disk.
 set -eu
 
 # A RAM disk, because the CPU would be idle while it waits for any other.
-# The hash seed decides the layout of folders, and with it several percent of the work.
-seed=01234567-89ab-cdef-0123-456789abcdef
-/usr/local/bin/mke2fs -q -t ext4 -b 4096 -U $seed \
-	-E hash_seed=$seed,lazy_itable_init=0,lazy_journal_init=0 /dev/ram0
+fill_disk /dev/ram0
 mount -t ext4 /dev/ram0 /mnt
 workload files /mnt
 umount /mnt

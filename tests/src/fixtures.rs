@@ -71,6 +71,7 @@ pub fn c_program_for(architecture: Architecture, name: &str, folder: &Path) -> P
     let (source, program) = (format!("{PACKAGE}/programs/{name}.c"), folder.join(name));
     let flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-o"];
     let mut gcc = Command::new(format!("{}gcc", architecture.tool_prefix()));
+    gcc.arg(format!("-DNS_PER_INSTRUCTION={}", architecture.nanoseconds_per_instruction()));
     run_on_host(
         gcc.args(architecture.is_mips().then_some("-static")).args(flags).arg(&program).arg(source),
     );

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use guest::{Guest, Kernel, Series};
 use product_tests::{
-    KeyPair, OrFail, assert_all_ok, elfsplit_binary, run_checks, run_on_host, scratch_folder,
-    stock_kernel, succeeded,
+    KeyPair, OrFail, assert_all_ok, elfsplit_binary, mips_kernel, run_checks, run_on_host,
+    scratch_folder, stock_kernel, succeeded,
 };
 use tempfile::TempDir;
 
@@ -25,11 +25,10 @@ struct Project {
 }
 
 impl Project {
-    fn new(series: Series) -> Project {
+    fn new(kernel: Kernel) -> Project {
         let sources = Path::new(PACKAGE).join("modules/fragment");
         let plain_kbuild = fs::read_to_string(sources.join("Kbuild")).or_fail();
-        let project =
-            Project { kernel: stock_kernel(series), scratch: scratch_folder(), plain_kbuild };
+        let project = Project { kernel, scratch: scratch_folder(), plain_kbuild };
         run_on_host(Command::new("cp").arg("-RL").arg(sources).arg(project.path("")));
         fs::copy(elfsplit_binary(), project.program()).or_fail();
         project
@@ -57,6 +56,7 @@ impl Project {
         let mut make = Command::new("make");
         make.env_remove("MAKEFLAGS").env("ELFSPLIT_CACHE", self.scratch.path().join("cache"));
         make.arg("-j4").arg("-C").arg(self.kernel.headers().or_fail());
+        make.args(self.kernel.architecture().make_arguments());
         make.arg(format!("M={}", self.scratch.path().join("module").display())).args(arguments);
         make
     }
@@ -112,8 +112,8 @@ fn set_time(path: &Path, time: SystemTime) {
 }
 
 /// Builds, installs, boots, rebuilds and cleans. Returns whether the module had BTF.
-fn builds_modules_that_run_hardened(series: Series) -> bool {
-    let project = Project::new(series);
+fn builds_modules_that_run_hardened(kernel: Kernel) -> bool {
+    let project = Project::new(kernel);
     // A Kbuild file may change what make exports, and the last stage must not see that.
     project.configure("ELFSPLIT_HARDEN = fptr, stack-clear\nKBUILD_CFLAGS += -DUNUSED");
     let sources = project.files();
@@ -142,17 +142,22 @@ fn builds_modules_that_run_hardened(series: Series) -> bool {
 
 #[test]
 fn builds_modules_that_run_hardened_on_6_1() {
-    builds_modules_that_run_hardened(Series::V6_1);
+    builds_modules_that_run_hardened(stock_kernel(Series::V6_1));
 }
 
 #[test]
 fn builds_modules_that_run_hardened_and_keep_their_btf_on_6_12() {
-    assert!(builds_modules_that_run_hardened(Series::V6_12));
+    assert!(builds_modules_that_run_hardened(stock_kernel(Series::V6_12)));
+}
+
+#[test]
+fn cross_builds_modules_that_run_hardened_on_mips() {
+    builds_modules_that_run_hardened(mips_kernel());
 }
 
 #[test]
 fn follows_its_settings_its_program_and_its_key() {
-    let project = Project::new(Series::V6_1);
+    let project = Project::new(stock_kernel(Series::V6_1));
     assert_eq!(project.make(&[]), NONE);
     project.configure("");
     assert_eq!(project.make(&[]), BOTH);
@@ -189,7 +194,7 @@ fn follows_its_settings_its_program_and_its_key() {
 
 #[test]
 fn works_from_a_checkout_and_as_a_copy_in_a_makefile() {
-    let project = Project::new(Series::V6_1);
+    let project = Project::new(stock_kernel(Series::V6_1));
     // The profile that the tests have built already.
     let profile = if cfg!(debug_assertions) { "" } else { "--release" };
     project.append(&format!(

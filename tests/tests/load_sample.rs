@@ -5,9 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use guest::{Error, Guest, Kernel, Series};
-use product_tests::{OrFail, Rewrite, rewritten_modules, stock_kernel};
+use product_tests::{OrFail, Rewrite, mips_kernel, rewritten_modules, stock_kernel};
 
 const SAMPLE_SIZE: usize = 500;
+const MIPS_SAMPLE_SIZE: usize = 300;
 
 /// Modules stay loaded, so more than this in one boot would get in each other's way.
 const MODULES_PER_BOOT: usize = 50;
@@ -80,18 +81,22 @@ const CONVERTED: [Form; 2] = [
 ];
 
 fn sample_loads(series: Series, forms: [Form; 2]) {
-    let kernel = stock_kernel(series);
+    sample_of_size_loads(&stock_kernel(series), SAMPLE_SIZE, &forms);
+}
+
+fn sample_of_size_loads(kernel: &Kernel, size: usize, forms: &[Form]) {
+    let release = kernel.release();
     let shipped = kernel.modules_by_name().or_fail();
     let mut sample: Vec<&str> = shipped.keys().map(String::as_str).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut sample);
 
     let (mut loaded_stock, mut failures) = (0, Vec::new());
-    for batch in sample[..SAMPLE_SIZE].chunks(MODULES_PER_BOOT) {
-        let stock = rewritten_modules(&kernel, batch, Rewrite::Stock);
-        let refused_stock = load_each(&kernel, stock.path(), "", batch);
+    for batch in sample[..size].chunks(MODULES_PER_BOOT) {
+        let stock = rewritten_modules(kernel, batch, Rewrite::Stock);
+        let refused_stock = load_each(kernel, stock.path(), "", batch);
         for (name, cause) in &refused_stock {
             println!(
-                "{series}: stock {name} does not load: {}",
+                "{release}: stock {name} does not load: {}",
                 cause.lines().next().unwrap_or("")
             );
         }
@@ -99,14 +104,14 @@ fn sample_loads(series: Series, forms: [Form; 2]) {
             batch.iter().copied().filter(|name| !refused_stock.contains_key(name)).collect();
         loaded_stock += loadable.len();
 
-        for (form, rewrite, prelude) in forms {
-            let rewritten = rewritten_modules(&kernel, &loadable, rewrite);
-            let refused = load_each(&kernel, rewritten.path(), prelude, &loadable).into_iter();
+        for &(form, rewrite, prelude) in forms {
+            let rewritten = rewritten_modules(kernel, &loadable, rewrite);
+            let refused = load_each(kernel, rewritten.path(), prelude, &loadable).into_iter();
             failures.extend(refused.map(|(name, cause)| format!("{name}, {form}: {cause}")));
         }
     }
-    println!("{series}: {loaded_stock} of {SAMPLE_SIZE} modules load stock");
-    assert!(loaded_stock > SAMPLE_SIZE * 4 / 5, "too few load stock to prove anything");
+    println!("{release}: {loaded_stock} of {size} modules load stock");
+    assert!(loaded_stock > size * 4 / 5, "too few load stock to prove anything");
     assert!(failures.is_empty(), "these load stock but not rewritten:\n{}", failures.join("\n"));
 }
 
@@ -132,4 +137,10 @@ fn sample_loads_converted_on_6_1() {
 #[ignore = "takes minutes; make test-full runs it"]
 fn sample_loads_converted_on_6_12() {
     sample_loads(Series::V6_12, CONVERTED);
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn sample_loads_split_and_converted_on_mips() {
+    sample_of_size_loads(&mips_kernel(), MIPS_SAMPLE_SIZE, &[SPLIT[0], SPLIT[1], CONVERTED[0]]);
 }

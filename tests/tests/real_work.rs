@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use guest::{Guest, Kernel, Outcome, Series};
 use product_tests::{
-    OrFail, Payload, Rewrite, rewritten_modules, stock_kernel, succeeded, test_module,
+    OrFail, Payload, Rewrite, mips_kernel, rewritten_modules, stock_kernel, succeeded, test_module,
 };
 
 /// For each driver, a function that its work must reach, as `MODULE:FUNCTION`.
@@ -148,7 +148,7 @@ fn run(kernel: &Kernel, work: &Work, variant: Variant, adjust: fn(Guest) -> Gues
     }
     let is_split = variant.rewrite() == Rewrite::Split;
     if is_split {
-        let copies: Vec<_> = work.witnesses.iter().map(|name| format!("{name}__hdn")).collect();
+        let copies = hardened_copies(&work.witnesses);
         guest = guest.load("elfsplit").load_file(test_module(kernel, "hit_counter"));
         guest = guest.parameter("hit_counter", &format!("functions={}", copies.join(",")));
         script += "sed 's/^/hits /' /sys/kernel/debug/hit_counter >&2\n";
@@ -163,7 +163,7 @@ fn run(kernel: &Kernel, work: &Work, variant: Variant, adjust: fn(Guest) -> Gues
     check_results(&outcome, &payload);
     payload.check_ext4();
     if is_split {
-        check_hits(&outcome, work, variant);
+        check_hits(&outcome.stderr, &work.witnesses, variant);
     }
     outcome
 }
@@ -188,11 +188,14 @@ fn check_results(outcome: &Outcome, payload: &Payload) {
     }
 }
 
+fn hardened_copies(witnesses: &[&str]) -> Vec<String> {
+    witnesses.iter().map(|name| format!("{name}__hdn")).collect()
+}
+
 /// The hardened copy of every witness ran if all was bound, and that of none if nothing was.
-fn check_hits(outcome: &Outcome, work: &Work, variant: Variant) {
-    let rows: Vec<_> =
-        outcome.stderr.lines().filter_map(|line| line.strip_prefix("hits ")).collect();
-    assert_eq!(rows.len(), work.witnesses.len(), "{}", outcome.stderr);
+fn check_hits(stderr: &str, witnesses: &[&str], variant: Variant) {
+    let rows: Vec<_> = stderr.lines().filter_map(|line| line.strip_prefix("hits ")).collect();
+    assert_eq!(rows.len(), witnesses.len(), "{stderr}");
     let is_wrong = |row: &&str| {
         let [_, placements, hits] = row.split(' ').collect::<Vec<_>>()[..] else { return true };
         placements == "0" || (hits != "0") != (variant == Variant::Hardened)
@@ -261,4 +264,52 @@ fn all_of_test_bpf_gives_stock_results_on_6_1() {
 #[ignore = "takes minutes; make test-full runs it"]
 fn all_of_test_bpf_gives_stock_results_on_6_12() {
     compare_with_stock(Series::V6_12, &Work::all_of_test_bpf(), &SPLIT);
+}
+
+/// One boot, in which each variant's files take the place of the last one's.
+#[test]
+fn drivers_give_stock_results_on_mips() {
+    const MODULES: [&str; 5] = ["nvme", "crc32c_generic", "ext4", "romfs", "e1000"];
+    const VARIANTS: [Variant; 4] =
+        [Variant::Stock, Variant::Placed, Variant::Unbound, Variant::Hardened];
+    let is_used = |witness: &&str| {
+        MODULES.iter().chain(&["jbd2", "nvme_core"]).any(|name| *name == module_of(witness))
+    };
+    let witnesses: Vec<_> = DRIVER_WITNESSES.iter().copied().filter(is_used).collect();
+    let (kernel, payload) = (mips_kernel(), Payload::generate());
+    let folders = VARIANTS.map(|variant| rewritten_modules(&kernel, &MODULES, variant.rewrite()));
+
+    let mut guest = MODULES.into_iter().fold(Guest::new(&kernel), Guest::provide);
+    let mut script = include_str!("../scripts/real_work.sh").to_owned();
+    for (variant, folder) in VARIANTS.into_iter().zip(&folders) {
+        guest = guest.copy(folder.path(), format!("/{variant:?}"));
+        script += &format!("mv /{variant:?}/* /lib/modules/{}\n", kernel.release());
+        let (load, work) = (MODULES.join(" "), "read_romfs; change_ext4; network e1000");
+        script += &if variant.rewrite() == Rewrite::Split {
+            format!(
+                "modprobe elfsplit; echo {} >/sys/kernel/split/hdn_all\n\
+                 modprobe -a {load}; traced '{work}' {}; unload_all\n",
+                u8::from(variant == Variant::Hardened),
+                hardened_copies(&witnesses).join(" ")
+            )
+        } else {
+            format!("modprobe -a {load}; {work}; unload_all\n")
+        };
+        script += "echo ----; echo ---- >&2\n";
+    }
+    let guest = guest.provide("elfsplit");
+    let guest = payload.attach(guest).nic_pair("e1000").timeout(Duration::from_secs(600));
+    let outcome = succeeded(guest.run_script(&script));
+    eprintln!("took {:.0?}", outcome.elapsed);
+
+    assert_eq!(outcome.log.lines().find(|line| line.contains(" violation at ")), None);
+    payload.check_ext4();
+    let results: Vec<_> = outcome.stdout.split_terminator("----\n").collect();
+    assert_eq!(results[0].matches(&payload.checksum).count(), 6, "{}", results[0]);
+    assert_eq!(results, [results[0]; VARIANTS.len()]);
+    for (variant, stderr) in VARIANTS.into_iter().zip(outcome.stderr.split("----\n")) {
+        if variant.rewrite() == Rewrite::Split {
+            check_hits(stderr, &witnesses, variant);
+        }
+    }
 }

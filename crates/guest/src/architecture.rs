@@ -45,6 +45,12 @@ impl Architecture {
         vec!["ARCH=mips".into(), format!("CROSS_COMPILE={}", self.tool_prefix())]
     }
 
+    /// How far the guest's clock moves for each instruction, when it counts them.
+    pub fn nanoseconds_per_instruction(self) -> u32 {
+        // As it boots, Malta polls its calendar clock for two seconds, which is slow to emulate.
+        if self.is_mips() { 32 } else { 1 }
+    }
+
     /// The one that runs the ELF file which starts with these bytes.
     pub(crate) fn of_elf(bytes: &[u8]) -> Option<Self> {
         let header = bytes.get(..20).filter(|header| header.starts_with(&ELFMAG))?;

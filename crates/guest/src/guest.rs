@@ -174,7 +174,8 @@ impl<'a> Guest<'a> {
     }
 
     /// Emulates one CPU whose clock counts a nanosecond per instruction, plus idle waits, and
-    /// takes chance out of the boot.
+    /// takes chance out of the boot. On MIPS it counts more:
+    /// [`Architecture::nanoseconds_per_instruction`](crate::Architecture::nanoseconds_per_instruction).
     pub fn count_instructions(mut self) -> Self {
         self.machine.count_instructions = true;
         self

@@ -107,7 +107,15 @@ impl Machine {
         command.args(["-accel", accelerator, "-cpu", self.cpu_model.as_deref().unwrap_or(usual)]);
         command.arg("-m").arg(self.memory_mib.unwrap_or(512).to_string());
         if self.count_instructions {
-            command.args(["-smp", "1", "-icount", "shift=0,sleep=off", "-seed", "1"]);
+            let shift = self.architecture.nanoseconds_per_instruction().ilog2();
+            command.args([
+                "-smp",
+                "1",
+                "-icount",
+                &format!("shift={shift},sleep=off"),
+                "-seed",
+                "1",
+            ]);
             command.args(["-rtc", "base=2024-01-01,clock=vm"]);
         } else {
             command.arg("-smp").arg(self.cpus.to_string());
@@ -122,6 +130,8 @@ impl Machine {
         }
         if self.count_instructions {
             words.push("nokaslr");
+            // QEMU 7.2 can hang for good when a MIPS CPU sleeps and the clock skips ahead.
+            words.extend(self.architecture.is_mips().then_some("nowait"));
         }
         words.extend(self.kernel_args.iter().map(String::as_str));
         let line = words.join(" ");

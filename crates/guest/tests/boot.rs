@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use guest::{Cache, Error, Failure, Guest, Kernel, KernelSpec, Outcome, Series};
+use guest::{Architecture, Cache, Error, Failure, Guest, Kernel, KernelSpec, Outcome, Series};
 
 /// Warns, or refuses to load, on request.
 const MOODY_MODULE: &str = r#"
@@ -108,4 +108,35 @@ fn bad_input_is_named() {
     assert!(refusal(KernelSpec::Root(folder.path().into())).contains("no kernel here"));
     assert!(refusal(KernelSpec::Release("../x".into())).contains("not a kernel release"));
     assert_eq!("mips".parse::<KernelSpec>().unwrap(), KernelSpec::mips());
+}
+
+fn mips_kernel() -> Kernel {
+    Kernel::open(&Cache::open().unwrap(), &KernelSpec::mips()).unwrap()
+}
+
+#[test]
+fn a_mips_guest_has_its_four_channels_and_a_cross_built_module() {
+    let kernel = mips_kernel();
+    assert_eq!(kernel.architecture(), Architecture::MipsLittle);
+    let script = "elfsplit run -- uname -m; elfsplit run --hardened -- echo unbound; exit 3";
+    let guest = with_moody_module(&kernel, "warn=1").expect_log("moody_init");
+    let outcome = guest.run_script(script).unwrap();
+    assert_eq!(outcome.stdout, "mips\n");
+    assert!(outcome.stderr.contains("load elfsplit.ko first"), "{}", outcome.stderr);
+    assert_eq!(outcome.status, Some(3));
+}
+
+#[test]
+fn files_for_another_architecture_are_refused() {
+    let (pc, malta) = (kernel(), mips_kernel());
+    let romfs = |kernel: &Kernel| kernel.modules_by_name().unwrap().remove("romfs").unwrap();
+    for (guest, cause) in [
+        (Guest::new(&malta).program("sh"), "is for x86-64, but the guest is little-endian MIPS32"),
+        (Guest::new(&malta).load_file(romfs(&pc)), "romfs.ko: is for x86-64"),
+        (Guest::new(&pc).load_file(romfs(&malta)), "romfs.ko: is for little-endian MIPS32"),
+        (Guest::new(&malta).kernel_args(&"x".repeat(200)), "Malta takes"),
+    ] {
+        let refusal = guest.run_script("true").unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
 }

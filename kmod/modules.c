@@ -96,12 +96,17 @@ static int add_split(struct module *module, unsigned int count)
 	split->module = module;
 	split->count = find_symbols(module, SPLIT_SYMBOL, split->descriptors, count);
 	while (count--) {
-		if (split->descriptors[count]->version != SPLIT_FORMAT_VERSION) {
+		u32 version = split->descriptors[count]->version;
+
+		if (version == SPLIT_FORMAT_VERSION)
+			continue;
+		if (version)
 			pr_err("%s is in version %u of the split format, and needs a newer elfsplit.ko\n",
-			       module->name, split->descriptors[count]->version);
-			kfree(split);
-			return -ENOEXEC;
-		}
+			       module->name, version);
+		else
+			pr_err("%s is unfinished: run `elfsplit prologues` on it\n", module->name);
+		kfree(split);
+		return -ENOEXEC;
 	}
 	list_add_tail_rcu(&split->link, &elfsplit_modules);
 	return 0;

@@ -1,4 +1,7 @@
 # shellcheck shell=dash
+insmod /unfinished.ko 2>/dev/null
+has "a module without prologues is refused" "parts is unfinished" "$(dmesg)"
+
 # Each /parts/N-FORM.ko is parts.ko, made in another way from split objects.
 for module in /parts/*.ko; do
 	if [ -d /proc/parts ]; then

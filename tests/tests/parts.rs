@@ -101,11 +101,13 @@ impl Build {
         let guest =
             guest.program(elfsplit_binary()).load_file(self.kernel.elfsplit_module().or_fail());
         let mut guest = guest.copy(self.path("parts_user.ko"), "/parts_user.ko");
+        // What `prologues` was given last.
+        guest = guest.copy(self.path("parts.ko.orig"), "/unfinished.ko");
         for (number, (form, bytes)) in self.forms.iter().enumerate() {
             guest = guest.file(format!("/parts/{number}-{form}.ko"), bytes.clone());
         }
         let outcome = succeeded(run_checks(guest, include_str!("../scripts/parts.sh")));
-        assert_all_ok(&outcome, CHECKS_PER_FORM * self.forms.len() + 1);
+        assert_all_ok(&outcome, CHECKS_PER_FORM * self.forms.len() + 2);
     }
 }
 

@@ -41,6 +41,8 @@ fn a_crossing_leads_to_hardened_code_by_every_kind_of_call() {
     let read = |name| fs::read(folder.path().join(name)).or_fail();
     let split = elfsplit::split_kernel(&read("tiny_kernel.o"), &SplitOptions::default()).or_fail();
     assert_eq!((split.report.hardened, split.report.gates), (5, 0));
+    let checked = verify::check(&read("tiny_kernel.o"), &split.bytes);
+    assert!(matches!(checked, Err(verify::Error::WholeKernel)));
     fs::write(folder.path().join("split.o"), split.bytes).or_fail();
     gcc("split.o tiny_kernel_main.o -o program");
     assert_eq!(run_on_host(&mut Command::new(folder.path().join("program"))), "3 bbbb\n3 HHHH\n");

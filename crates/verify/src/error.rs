@@ -32,6 +32,9 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
+    /// The files are the `vmlinux.o` of a split kernel, before and after.
+    #[error("a whole split kernel cannot be checked; only modules and objects can")]
+    WholeKernel,
     /// Capstone did not start.
     #[error("the disassembler failed: {0}")]
     Disassembler(String),

@@ -44,6 +44,9 @@ impl<'a> Subject<'a> {
             |bytes, side| elf::read(bytes).map_err(|cause| Error::Unreadable { side, cause });
         let original = read(original, Side::Original)?;
         let output = read(rewritten, Side::Rewritten)?;
+        if original.find(".discard.split_crossings").and(output.find(".elfsplit")).is_some() {
+            return Err(Error::WholeKernel);
+        }
         let mut pic = PicDescriptor::read(&output, report);
         if let Some(pic) = &mut pic
             && let Some(section) = original.find(pic_descriptor::SECTION)

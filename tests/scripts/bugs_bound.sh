@@ -65,6 +65,13 @@ has "the same from a tail call" "holder got 0$" "$(dmesg)"
 
 if on_mips; then
 	stopped bugs/frame_over_stack_end $KILLED "stack-check $(at write_at_stack_end)"
+	hardened modprobe registers
+	is "gates and checks keep the registers" "hardened 0 0 0 0 0" "$(cat /proc/registers/results)"
+	rmmod registers
+	echo 1000 >$SPLIT/hdn_uid_list
+	modprobe registers
+	is "also a gate that turns away" "base 0 0 0 0 0" "$(cat /proc/registers/results)"
+	echo >$SPLIT/hdn_uid_list
 	cpus=1 counts="13 12" own=25
 else
 	is "cleared moved stack" "hardened zeros" "$(hardened cat /proc/shapes/moved_stack)"

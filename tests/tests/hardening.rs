@@ -30,8 +30,8 @@ impl Lab {
         let modules = rewritten_modules(&kernel, drivers, Rewrite::Split);
         let built = test_modules(&kernel, "specimens");
         fs::copy(built.join("bystander.ko"), modules.path().join("bystander.ko")).or_fail();
-        let assembly = (!kernel.architecture().is_mips()).then_some("shapes.ko");
-        for name in ["bugs.ko", "facilities.ko", "where.ko"].into_iter().chain(assembly) {
+        let assembly = if kernel.architecture().is_mips() { "registers.ko" } else { "shapes.ko" };
+        for name in ["bugs.ko", "facilities.ko", "where.ko", assembly] {
             let original = fs::read(built.join(name)).or_fail();
             let split = elfsplit::split(&original, &SplitOptions::default()).or_fail();
             assert_eq!(verify::check(&original, &split.bytes).or_fail().findings, [], "{name}");
@@ -53,10 +53,14 @@ impl Lab {
         guest.overlay(self.modules.path())
     }
 
-    /// A guest that has loaded this specimen, and those in assembly if it can.
+    /// A guest that has loaded this specimen, and has the one in assembly too.
     fn guest_with(&self, specimen: &str) -> Guest<'_> {
         let guest = self.guest().load(specimen);
-        if self.kernel.architecture().is_mips() { guest } else { guest.load("shapes") }
+        if self.kernel.architecture().is_mips() {
+            guest.provide("registers")
+        } else {
+            guest.load("shapes")
+        }
     }
 
     fn either<T>(&self, on_x86: T, on_mips: T) -> T {
@@ -87,7 +91,7 @@ fn bugs_are_stopped(kernel: Kernel, conversion: Rewrite, kernel_args: &str) {
     let lab = Lab::converted(kernel, &[], conversion);
     let script = include_str!("../scripts/bugs_bound.sh");
     let outcome = succeeded(run_checks(lab.guest_with("bugs").kernel_args(kernel_args), script));
-    assert_all_ok(&outcome, lab.either(103, 92));
+    assert_all_ok(&outcome, lab.either(103, 94));
     assert!(
         !outcome.log.contains(" finished"),
         "code ran on after its violation:\n{}",

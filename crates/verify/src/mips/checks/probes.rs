@@ -90,7 +90,7 @@ fn edge(program: &Program, own: usize, word: usize) -> Result<Edge, &'static str
     if program.is(word, mark::MCOUNT | mark::LABEL) {
         return Err("the kernel patches the call");
     }
-    let target = program.direct_target(word).or_else(|| program.known_target(word));
+    let target = program.target(word);
     let callee = target.and_then(|it| program.family_of(program.word_at(it)?));
     let enters = target.and_then(|it| program.function_at(it)).is_some();
     let is_unknown = transfer.via == Via::Register && target.is_none();

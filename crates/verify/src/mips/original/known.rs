@@ -93,7 +93,7 @@ impl Search<'_, '_> {
                     state = if transfer.links { state } else { skipped };
                 }
                 if transfer.links {
-                    let is_mcount = self.program.is(word, mark::MCOUNT);
+                    let is_mcount = self.program.calls_mcount(word);
                     forget(&mut state, if is_mcount { CHANGED_BY_MCOUNT } else { !KEPT_BY_CALLS });
                 } else if transfer.always && !is_label {
                     return;

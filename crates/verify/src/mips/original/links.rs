@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{JumpTable, PieceKind, Program, mark};
+use super::{JumpTable, MCOUNT, PieceKind, Program, mark};
 use crate::elf::{FieldKind, Place, Target};
 use crate::mips::encode::{NOP, SP, addiu};
 use crate::mips::tables::Table;
@@ -128,7 +128,7 @@ fn follow_code(program: &mut Program) {
         let Some(family) = program.family_of(word) else { continue };
         let field = program.text.field(word).copied();
         if let Some(field) = field
-            && field.target == Target::Import("_mcount", 0)
+            && field.target == MCOUNT
             && !field.is_low()
         {
             mark_mcount(program, word);

@@ -3,7 +3,7 @@
 use std::ops::BitOr;
 
 use super::{Program, mark};
-use crate::mips::decode::{Transfer, Via, as_move, is_addiu, rs};
+use crate::mips::decode::{Transfer, Via, as_move, is_addiu, is_trap, rs};
 use crate::mips::encode::{AT, RA, bit};
 
 /// `$a0` to `$a3`.
@@ -47,7 +47,12 @@ fn sweep(program: &mut Program, piece: usize) -> bool {
     let words = program.pieces[piece].words.clone();
     let mut changed = false;
     for word in words.clone().rev() {
-        let at = |it: usize| if it < words.end { program.before[it] } else { Needs::default() };
+        // Code runs on into the next piece, unless it ends in a call or a trap.
+        let stops = is_trap(program.text.words[word])
+            || program.insns[word].transfer.is_some_and(|it| it.links);
+        let at = |it: usize| {
+            if it < words.end || !stops { program.before[it] } else { Needs::default() }
+        };
         let detours = |it| {
             program
                 .detours_from(it)
@@ -98,10 +103,10 @@ fn from(program: &Program, word: usize, target: usize) -> Needs {
 
 /// What is needed after the slot of a branch that is taken. `next` is what a call returns to.
 fn when_taken(program: &Program, word: usize, transfer: Transfer, next: Needs) -> Needs {
-    if program.is(word, mark::MCOUNT) {
+    if program.calls_mcount(word) {
         return Needs { live: bit(AT), escaping: next.escaping & !bit(3) };
     }
-    let target = program.direct_target(word).or_else(|| program.known_target(word));
+    let target = program.target(word);
     let inner = target.and_then(|target| program.word_at(target));
     // Assembly may pass more than the ABI does.
     let passed = inner.map_or(0, |it| program.before[it].live & bit(AT));
@@ -115,8 +120,7 @@ fn when_taken(program: &Program, word: usize, transfer: Transfer, next: Needs) -
     match inner {
         Some(inner) if program.family_of(inner) == program.family_of(word) => paths,
         Some(inner)
-            if program.text.field(word).is_none() && transfer.via == Via::Offset
-                || target.and_then(|it| program.function_at(it)).is_none() =>
+            if !transfer.always || target.and_then(|it| program.function_at(it)).is_none() =>
         {
             from(program, word, inner)
         }

@@ -16,6 +16,8 @@ use crate::elf::{Elf, Place, Target};
 use crate::report::Report;
 use crate::{Error, Violation};
 
+const MCOUNT: Target = Target::Import("_mcount", 0);
+
 /// What is so of a word of code.
 pub mod mark {
     /// It is in a delay slot.
@@ -136,6 +138,15 @@ impl<'a> Program<'a> {
         field.is_low().then_some(field.target)
     }
 
+    /// The target of a branch, if it is direct or its register is known.
+    pub fn target(&self, word: usize) -> Option<Target<'a>> {
+        self.direct_target(word).or_else(|| self.known_target(word))
+    }
+
+    fn calls_mcount(&self, word: usize) -> bool {
+        self.is(word, mark::MCOUNT) && self.target(word) == Some(MCOUNT)
+    }
+
     /// The register of a `jr` that is not known, and is no return.
     pub fn unknown_jump(&self, word: usize) -> Option<u32> {
         self.insns[word].transfer.filter(|it| it.via == Via::Register && !it.links)?;
@@ -173,7 +184,8 @@ impl<'a> Program<'a> {
     fn inner_targets(&self, word: usize) -> impl Iterator<Item = usize> {
         let family = self.family_of(word);
         let is_jump = self.insns[word].transfer.is_some_and(|transfer| !transfer.links);
-        let direct = (self.direct_target(word).or_else(|| self.known_target(word)))
+        let direct = self
+            .target(word)
             .and_then(|target| self.word_at(target))
             .filter(|&target| is_jump && self.family_of(target) == family);
         // The paths are fixed before any register is known.

@@ -75,6 +75,9 @@ impl Decoder {
         if let Some(insn) = by_fields(word) {
             return Ok(Some(insn));
         }
+        if is_foreign_branch(word) {
+            return Ok(None);
+        }
         Ok(self.named(word)?.map(|it| Insn { reads: it, writes: it, transfer: None }))
     }
 
@@ -100,6 +103,11 @@ impl Decoder {
         });
         Ok(Some(registers.fold(0, |all, one| all | one) & !1))
     }
+}
+
+/// The branches of the extensions DSP, MIPS-3D, MSA and MIPS16, which the format does not have.
+fn is_foreign_branch(word: u32) -> bool {
+    matches!((word >> 26, rs(word)), (1 | 0x1d, _) | (0x11 | 0x12, 9..=0xf) | (0x11, 0x18..))
 }
 
 fn by_fields(word: u32) -> Option<Insn> {
@@ -136,12 +144,13 @@ fn by_fields(word: u32) -> Option<Insn> {
         (8..=0xe | 0x20..=0x25 | 0x30, _) | (0x1f, 0) => (s, t),
         (0xf, _) => (0, t),
         (0x10..=0x12, _) => match rs(word) {
-            0 | 2 | 3 | 0xb => (0, t),
+            0 | 2 | 3 => (0, t),
+            0xb if opcode == 0x10 => (0, t),
             4 | 6 | 7 => (t, 0),
             8 => goes(Via::Offset, false, word & 2 << 16 != 0, false, 0, 0),
             _ => return None,
         },
-        (0x1c, 0x20 | 0x21) => (s, d),
+        (0x1c, 0x20 | 0x21) if t == d => (s, d),
         (0x1f, 0x20) => (t, d),
         (0x1f, 0x3b) => (0, t),
         (0x26 | 0x38, _) | (0x1f, 4) => (s | t, t),

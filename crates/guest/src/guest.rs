@@ -148,7 +148,7 @@ impl<'a> Guest<'a> {
         self
     }
 
-    /// Sets the number of CPUs.
+    /// Sets the number of CPUs. MIPS can have only one.
     pub fn cpus(mut self, count: u32) -> Self {
         self.machine.cpus = count;
         self

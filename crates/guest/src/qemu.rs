@@ -59,6 +59,10 @@ impl Machine {
 
     /// Starts QEMU, which writes its ports to files in `folder`.
     pub fn start(&self, image: &Path, folder: &Path) -> Result<Qemu> {
+        // With two threads of a 34Kf, even Debian's own kernel dies as it boots.
+        if self.architecture.is_mips() && self.cpus > 1 {
+            return Err(Error::BadSetting(format!("a MIPS guest has 1 CPU, not {}", self.cpus)));
+        }
         let setpriv = Tool::SETPRIV.path()?;
         let mut command = Command::new(&setpriv);
         // QEMU dies with this thread, even if that is killed. TERM lets it restore the terminal.
@@ -98,12 +102,7 @@ impl Machine {
         // It translates a module anew after each move, and goes through all those translations for
         // each later write to their page. A small cache keeps that from stalling the guest.
         let accelerator = if self.kvm { "kvm" } else { "tcg,thread=single,tb-size=64" };
-        let usual = match (self.architecture.is_mips(), self.cpus) {
-            (false, _) => "max",
-            (true, 1) => "24Kf",
-            // Malta's further CPUs are threads of one core, which the 24Kf does not have.
-            (true, _) => "34Kf",
-        };
+        let usual = if self.architecture.is_mips() { "24Kf" } else { "max" };
         command.args(["-accel", accelerator, "-cpu", self.cpu_model.as_deref().unwrap_or(usual)]);
         command.arg("-m").arg(self.memory_mib.unwrap_or(512).to_string());
         if self.count_instructions {

@@ -127,13 +127,14 @@ fn a_mips_guest_has_its_four_channels_and_a_cross_built_module() {
 }
 
 #[test]
-fn files_for_another_architecture_are_refused() {
+fn what_does_not_suit_the_architecture_is_refused() {
     let (pc, malta) = (kernel(), mips_kernel());
     let romfs = |kernel: &Kernel| kernel.modules_by_name().unwrap().remove("romfs").unwrap();
     for (guest, cause) in [
         (Guest::new(&malta).program("sh"), "is for x86-64, but the guest is little-endian MIPS32"),
         (Guest::new(&malta).load_file(romfs(&pc)), "romfs.ko: is for x86-64"),
         (Guest::new(&pc).load_file(romfs(&malta)), "romfs.ko: is for little-endian MIPS32"),
+        (Guest::new(&malta).cpus(2), "has 1 CPU"),
         (Guest::new(&malta).kernel_args(&"x".repeat(200)), "Malta takes"),
     ] {
         let refusal = guest.run_script("true").unwrap_err().to_string();

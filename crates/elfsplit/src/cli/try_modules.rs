@@ -43,10 +43,10 @@ pub struct Args {
     /// Copy a program, with its libraries, to /usr/local/bin in the guest
     #[arg(long, value_name = "PROGRAM")]
     program: Vec<PathBuf>,
-    /// Number of CPUs [default: 2; on MIPS, 1]
+    /// Number of CPUs [default: 2; on MIPS, only 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=255))]
     cpus: Option<u32>,
-    /// QEMU's CPU model [default: max; on MIPS, 24Kf, or 34Kf for several]
+    /// QEMU's CPU model [default: max; on MIPS, 24Kf]
     #[arg(long, value_name = "MODEL")]
     cpu: Option<String>,
     /// Memory [default: 1024 and room for the guest's files; on MIPS, 256]

@@ -69,7 +69,9 @@ fn check_split(step: usize) {
             .map(|((_, counts), (report, _))| counts.hardened.min(report.functions))
             .sum();
         println!("after strip {strip:?}: {hardened} of {functions} functions are hardened");
-        assert!(hardened * 1000 >= functions * 999);
+        // Without `.pdr`, a function that nothing names may be taken for a part of its neighbour.
+        let per_thousand = if strip == BARE { 995 } else { 999 };
+        assert!(hardened * 1000 >= functions * per_thousand);
     }
 }
 

@@ -18,7 +18,7 @@ const UNBOUND_LIMIT: f64 = 0.5;
 /// A name, what runs before the workloads, and whether [`UNBOUND_LIMIT`] holds for it.
 const BINDINGS: [(&str, &str, bool); 3] = [
     ("nothing bound", "", true),
-    ("another process bound", "sleep 100000 & echo 1 >/proc/$!/split_harden", true),
+    ("another process bound", "echo 1 >/proc/$!/split_harden", true),
     ("hardened", "echo 1 >/proc/$$/split_harden", false),
 ];
 
@@ -51,7 +51,7 @@ fn measure(kernel: &Kernel, binding: &str) -> Vec<f64> {
     // Where a process's memory lies decides how many page tables a fork copies.
     let guest = guest.kernel_args("norandmaps").program(c_program("workload", folder.path()));
     let workloads = WORKLOADS.map(|name| format!("workload {name}\n")).concat();
-    let script = format!("set -e\n{binding}\nsleep 5\n{workloads}");
+    let script = format!("set -e\nsleep 100000 &\n{binding}\nsleep 5\n{workloads}");
     let outcome = succeeded(guest.timeout(Duration::from_secs(1200)).run_script(&script));
     outcome
         .stdout

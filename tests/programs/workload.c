@@ -10,7 +10,7 @@
  *
  * Each does a fixed amount of work and never waits. Prints the instructions of
  * the best round, and then, from further rounds, the number of samples: in all,
- * in modules, and in the idle task.
+ * in modules, and in the idle task. The rounds of forks are too long to sample.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -48,7 +48,8 @@
 #define BURST 16
 #define IOCTLS 200000
 #define SYSCALLS 100000
-#define FORKS 200
+/* Much of a fork is freed later by RCU, so a short round depends on where grace periods fall. */
+#define FORKS 4000
 #define ROUND_TRIPS 5000
 
 /* A prime, so that samples do not keep step with the work. */
@@ -201,11 +202,11 @@ static int64_t now_ns(void)
 	return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
-static void print_best_time(void (*round)(void))
+static void print_best_time(void (*round)(void), int rounds)
 {
 	int64_t best = INT64_MAX;
 
-	for (int i = 0; i < TIMED_ROUNDS; i++) {
+	for (int i = 0; i < rounds; i++) {
 		int64_t start = now_ns();
 
 		round();
@@ -318,7 +319,9 @@ int main(int count, char **words)
 	} else if (count == 2 && !strcmp(words[1], "syscalls")) {
 		round = syscalls_round;
 	} else if (count == 2 && !strcmp(words[1], "forks")) {
-		round = forks_round;
+		print_best_time(forks_round, 2);
+		putchar('\n');
+		return 0;
 	} else if (count == 2 && !strcmp(words[1], "pipes")) {
 		start_echo();
 		round = pipes_round;
@@ -326,7 +329,7 @@ int main(int count, char **words)
 		errx(2, "usage: workload files FOLDER | frames CARD CARD | udp NAMESPACE | ioctl DEVICE | "
 			"syscalls | forks | pipes");
 	}
-	print_best_time(round);
+	print_best_time(round, TIMED_ROUNDS);
 	print_samples(round);
 	return 0;
 }

@@ -216,6 +216,7 @@ void elfsplit_rewind_to_end(int check, unsigned long ip, const char *cause, unsi
 
 const struct elfsplit_descriptor *elfsplit_kernel_descriptor(void);
 bool elfsplit_is_hardened_kernel(unsigned long address);
+void *elfsplit_copy_of(void *function);
 
 /* symbols.c */
 

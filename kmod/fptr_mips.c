@@ -58,7 +58,7 @@ static struct verdict judge_unknown_memory(unsigned long target)
 	return virt_addr_valid((void *)target) ? BAD("leads to data") : BAD("leads to unmapped memory");
 }
 
-static struct verdict judge(unsigned long target, unsigned long ip)
+static struct verdict judge(unsigned long target)
 {
 	struct verdict verdict;
 
@@ -71,7 +71,7 @@ static struct verdict judge(unsigned long target, unsigned long ip)
 		return BAD("leads into the middle of a function");
 	if (elfsplit_judge_split(target, &verdict))
 		return verdict;
-	if (ELFSPLIT_BUILT_IN && elfsplit_target_from((void *)ip, (void *)target) != (void *)target)
+	if (ELFSPLIT_BUILT_IN && elfsplit_copy_of((void *)target) != (void *)target)
 		return GOOD_AND_SPLIT;
 	return judge_by_symbol(target);
 }
@@ -81,7 +81,7 @@ static unsigned long check(unsigned long target, const struct elfsplit_origin *o
 	struct verdict verdict;
 
 	rcu_read_lock();
-	verdict = judge(target, origin->ip);
+	verdict = judge(target);
 	if (verdict.lasts)
 		elfsplit_remember_target(target, verdict.is_split ? 2 : 0);
 	rcu_read_unlock();

@@ -31,17 +31,19 @@ bool elfsplit_is_hardened_kernel(unsigned long address)
 }
 
 /* The hardened copy of one of the kernel's functions, or else the address itself. */
-static void *copy_of(void *function)
+void *elfsplit_copy_of(void *function)
 {
-	void **alternate = function - ELFSPLIT_FUNCTION_PADDING - 8;
-	u64 *label;
+	void **alternate = function - ELFSPLIT_FUNCTION_PADDING - sizeof(long);
+	unsigned long *label;
 
 	if (!is_kernel_text((unsigned long)alternate) ||
 	    !elfsplit_is_hardened_kernel((unsigned long)*alternate))
 		return function;
-	label = *alternate - ELFSPLIT_FUNCTION_PADDING - 16;
-	return *label == ~__start_elfsplit->inverted_label ? *alternate : function;
+	label = *alternate - ELFSPLIT_FUNCTION_PADDING - 2 * sizeof(long);
+	return *label == (unsigned long)~__start_elfsplit->inverted_label ? *alternate : function;
 }
+
+#ifdef CONFIG_X86_64
 
 /* Where a static or paravirtual call at site has to go for function. */
 void *elfsplit_target_from(const void *site, void *function)
@@ -51,7 +53,7 @@ void *elfsplit_target_from(const void *site, void *function)
 	rcu_read_lock();
 	is_hardened = elfsplit_is_hardened((unsigned long)site);
 	rcu_read_unlock();
-	return is_hardened ? copy_of(function) : function;
+	return is_hardened ? elfsplit_copy_of(function) : function;
 }
 
 /* Makes a split module's hardened code call the kernel's. Its text is still writable. */
@@ -68,7 +70,7 @@ void elfsplit_link(const Elf64_Shdr *sections, const char *names, unsigned int r
 		void *next = field + 1;
 
 		if (ELF64_R_TYPE(relocation->r_info) == R_X86_64_PLT32)
-			*field = copy_of(next + *field) - next;
+			*field = elfsplit_copy_of(next + *field) - next;
 	}
 }
 
@@ -80,6 +82,8 @@ bool elfsplit_vector_is_bound(int vector)
 	return READ_ONCE(elfsplit_all) ||
 	       (!IS_ERR_OR_NULL(desc) && elfsplit_list_has(&elfsplit_irqs, irq_desc_get_irq(desc)));
 }
+
+#endif
 
 /* The current task has new credentials. */
 void elfsplit_note_creds(void)

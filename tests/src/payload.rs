@@ -1,6 +1,7 @@
 //! The data that real drivers move.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use guest::Guest;
@@ -47,6 +48,11 @@ impl Payload {
         let path = |name| self.folder.path().join(name);
         let guest = guest.nvme_disk(path("ext4.img")).nvme_disk(path("romfs.img"));
         guest.copy(path("all"), "/payload/all")
+    }
+
+    /// The files as a romfs image.
+    pub fn romfs_image(&self) -> PathBuf {
+        self.folder.path().join("romfs.img")
     }
 
     /// Fails unless the guest has left the ext4 image sound.

@@ -47,7 +47,6 @@ fn commands_that_mips_lacks_are_refused() {
         "pic --rerandomize",
         "pic --skip romfs_lookup",
         "split --no-prologues",
-        "split --whole-kernel",
         "prologues",
         "clone",
         "weaken --only romfs_dev_read",

@@ -75,7 +75,7 @@ pub fn split(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
 
 /// Splits a whole kernel: the `vmlinux.o` of a tree that has `kernel/split.patch`.
 pub fn split_kernel(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
-    split_with(x86rewrite::passes::kernel::split, bytes, options)
+    split_with(machine::split_kernel, bytes, options)
 }
 
 fn split_with(

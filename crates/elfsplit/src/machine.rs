@@ -30,6 +30,16 @@ pub(crate) fn split<'a>(
     }
 }
 
+pub(crate) fn split_kernel<'a>(
+    bytes: &'a [u8],
+    request: &mut Request,
+) -> Result<(Object<'a>, Outcome)> {
+    match Layout::of(bytes)?.is_mips() {
+        true => mipsrewrite::passes::kernel::split(bytes, request),
+        false => x86rewrite::passes::kernel::split(bytes, request),
+    }
+}
+
 pub(crate) fn call_graph(program: &Program) -> CallGraph {
     match program.object.layout().is_mips() {
         true => mipsrewrite::calls::graph(program),

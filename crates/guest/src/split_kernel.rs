@@ -9,10 +9,12 @@ use crate::error::{At, Error, Result};
 use crate::kbuild::{KMOD_SOURCES, kbuild};
 use crate::kernel_config::Config;
 use crate::tool::Tool;
-use crate::{Cache, Kernel, KernelSpec, Notice};
+use crate::{Architecture, Cache, Kernel, KernelSpec, Notice};
 
 const PATCH: &str = include_str!("../kernel/split.patch");
 const SMALL_CONFIG: &str = include_str!("../kernel/small.config");
+const X86_CONFIG: &str = include_str!("../kernel/x86.config");
+const MIPS_CONFIG: &str = include_str!("../kernel/mips.config");
 const PACKAGE: &str = "linux-source-6.12";
 
 /// In the build folder: the source, and the patch that it has.
@@ -25,20 +27,32 @@ const PARTIAL_SOURCE: &str = "linux.partial";
 pub struct SplitKernelBuild {
     cache: Cache,
     rewriter: PathBuf,
-    folder: PathBuf,
+    architecture: Architecture,
+    folder: Option<PathBuf>,
     configs: Vec<PathBuf>,
 }
 
 impl SplitKernelBuild {
     /// A build in the cache, with a small configuration. `rewriter` is the `elfsplit` command.
     pub fn new(cache: &Cache, rewriter: impl Into<PathBuf>) -> Self {
-        let folder = cache.root().join("split-kernel");
-        Self { cache: cache.clone(), rewriter: rewriter.into(), folder, configs: Vec::new() }
+        let architecture = Architecture::default();
+        Self {
+            cache: cache.clone(),
+            rewriter: rewriter.into(),
+            architecture,
+            folder: None,
+            configs: Vec::new(),
+        }
     }
 
     /// Builds in this folder, which must be new, empty, or that of an earlier build.
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), ..self }
+        Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// Builds for this machine, and not for x86-64.
+    pub fn architecture(self, architecture: Architecture) -> Self {
+        Self { architecture, ..self }
     }
 
     /// Lays the options in this file over the configuration so far.
@@ -51,6 +65,7 @@ impl SplitKernelBuild {
     pub fn run(&self) -> Result<Kernel> {
         let config = self.wishes()?;
         Tool::FOR_KERNELS.into_iter().try_for_each(|tool| tool.path().map(drop))?;
+        self.architecture.cross_compiler().map(Tool::path).transpose()?;
         let rewriter = self.rewriter.canonicalize().at(&self.rewriter)?;
         let folder = self.open_folder()?;
         let _lock =
@@ -60,6 +75,7 @@ impl SplitKernelBuild {
         self.cache.notify(Notice::BuildingKernel(folder.clone()));
         let make = |arguments: &[&str]| {
             kbuild(&folder.join(SOURCE), |make| {
+                make.args(self.architecture.make_arguments());
                 make.arg(format!("O={}", folder.display()))
                     .args(arguments)
                     .env("ELFSPLIT", &rewriter)
@@ -71,13 +87,24 @@ impl SplitKernelBuild {
         let mut result = Config::default();
         result.add(&fs::read_to_string(&granted).at(&granted)?, &granted)?;
         config.check_granted(&result)?;
-        make(&["all"])?;
+        // The other images that MIPS has need more tools.
+        make(if self.architecture.is_mips() { &["vmlinux", "modules"] } else { &["all"] })?;
         Kernel::open(&self.cache, &KernelSpec::Root(folder))
     }
 
     fn wishes(&self) -> Result<Config> {
         let mut config = Config::default();
         config.add(SMALL_CONFIG, Path::new("kernel/small.config"))?;
+        let (text, name) = match self.architecture {
+            Architecture::X86_64 => (X86_CONFIG.into(), "kernel/x86.config"),
+            Architecture::MipsLittle => {
+                (format!("{MIPS_CONFIG}CONFIG_CPU_LITTLE_ENDIAN=y"), "kernel/mips.config")
+            }
+            Architecture::MipsBig => {
+                (format!("{MIPS_CONFIG}CONFIG_CPU_BIG_ENDIAN=y"), "kernel/mips.config")
+            }
+        };
+        config.add(&text, Path::new(name))?;
         for file in &self.configs {
             config.add(&fs::read_to_string(file).at(file)?, file)?;
         }
@@ -85,7 +112,9 @@ impl SplitKernelBuild {
     }
 
     fn open_folder(&self) -> Result<PathBuf> {
-        let folder = std::path::absolute(&self.folder).at(&self.folder)?;
+        let name = format!("{}split-kernel", self.architecture.tool_prefix());
+        let folder = self.folder.clone().unwrap_or_else(|| self.cache.root().join(name));
+        let folder = std::path::absolute(&folder).at(&folder)?;
         let is_plain = |c: char| c.is_alphanumeric() || "/._+-@".contains(c);
         if !folder.to_str().is_some_and(|path| path.chars().all(is_plain)) {
             let cause = "Kbuild takes only letters, digits and ._+-@ in a folder's path";

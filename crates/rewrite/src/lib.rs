@@ -3,6 +3,7 @@
 
 pub mod calls;
 pub mod jump_tables;
+pub mod kernel;
 mod layout;
 pub mod probes;
 pub mod runtime;

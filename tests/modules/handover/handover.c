@@ -3,13 +3,18 @@
 
 #include <linux/bsearch.h>
 #include <linux/interrupt.h>
-#include <asm/ibt.h>
-#include <asm/text-patching.h>
 
 #include "specimen.h"
 
-/* Past the landing pad and the tracing call: no entry, and yet harmless to run. */
-#define INSIDE(function) ((typeof(&function))((unsigned long)function + ENDBR_INSN_SIZE + CALL_INSN_SIZE))
+/* Past the landing pad and the tracing call, or on MIPS into the gate: harmless to run. */
+#ifdef CONFIG_MIPS
+#define SKIPPED 8
+#else
+#include <asm/ibt.h>
+#include <asm/text-patching.h>
+#define SKIPPED (ENDBR_INSN_SIZE + CALL_INSN_SIZE)
+#endif
+#define INSIDE(function) ((typeof(&function))((unsigned long)function + SKIPPED))
 
 static bool has_run;
 

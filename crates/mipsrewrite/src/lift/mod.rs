@@ -17,7 +17,19 @@ use decode::{SectionDecoder, Validity};
 const FIXUPS: &str = ".fixup";
 
 /// Lifts every instruction of an object, and ties every kernel table to them.
-pub fn lift(mut object: Object) -> Result<Program> {
+pub fn lift(object: Object) -> Result<Program> {
+    lift_with(object, discover::name_functions)
+}
+
+/// The same for a whole kernel, which has its symbols, and code between its functions.
+pub(crate) fn lift_kernel(object: Object) -> Result<Program> {
+    lift_with(object, |_, _| {})
+}
+
+fn lift_with(
+    mut object: Object,
+    name_functions: fn(&mut Object, &[raw::RawTable]),
+) -> Result<Program> {
     let is_ragged = |section: &&elfmodel::elf::Section| {
         section.is_code() && !section.data.len().is_multiple_of(4)
     };
@@ -25,7 +37,7 @@ pub fn lift(mut object: Object) -> Result<Program> {
         return Err(Error::Damaged(format!("{} does not hold whole words", section.name)));
     }
     let tables = raw::take_all(&mut object)?;
-    discover::name_functions(&mut object, &tables);
+    name_functions(&mut object, &tables);
     let symbols = extents::symbols_by_section(&object);
     let mut validity = Validity::new()?;
     let mut program = Program::new(object);

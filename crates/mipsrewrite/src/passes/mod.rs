@@ -2,6 +2,7 @@
 
 mod fptr;
 pub mod got;
+pub mod kernel;
 pub mod probes;
 mod routines;
 pub mod split;

@@ -5,27 +5,20 @@
 //! alternate address.
 
 mod alternate;
-mod crossings;
 mod plan;
 
 use std::collections::HashSet;
 
 use elfmodel::Result;
-use elfmodel::code::{Copies, Kind, PieceId, Placement, Program, Role};
-use elfmodel::elf::constants::SHF_EXECINSTR;
-use elfmodel::elf::{Object, SectionId};
+use elfmodel::code::{Copies, Kind, Piece, PieceId, Program, Role};
+use elfmodel::elf::Object;
 use rewrite::Stuck;
+use rewrite::kernel::{copy, crossings, keep_inner_alignment};
 use rewrite::split::Splitter;
 
-use super::split::{
-    Descriptor, HARDENED_SECTION, Hardenings, Outcome, Plan, Request, SUFFIX, add_boundary,
-    add_prologues, harden,
-};
+use super::split::{Descriptor, Hardenings, Outcome, Plan, Request, add_prologues, harden};
 use super::{Context, fptr};
-
-/// The kernel tells the code in these sections by its address, so copies stay in them.
-const KEPT_TOGETHER: [&str; 4] =
-    [".noinstr.text", ".sched.text", ".spinlock.text", ".softirqentry.text"];
+use crate::asm::{Asm, Jump};
 
 /// Splits a `vmlinux.o` that objtool has seen.
 pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, Outcome)> {
@@ -60,13 +53,21 @@ impl Splitter for Kernel {
 fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result<Copies> {
     let crossings = crossings::find(&context.program)?;
     let copies = copy(&mut context.program, plan, descriptor);
-    settle_weak_branches(&mut context.program, plan, &copies);
     keep_paravirtual_marks(&mut context.program, plan, &copies);
     let thunk = alternate::thunk(&context.program);
     // Without the redirection, the first indirect call would lead back to base code.
     let stack_only = Hardenings { fptr: false, ..descriptor.hardenings };
 
-    let mut patches = crossings::jumps(&mut context.program, &crossings, &copies)?;
+    let mut patches = crossings::jumps(
+        &mut context.program,
+        &crossings,
+        &copies,
+        |program, piece, index, twin| {
+            let mut asm = Asm::at(program, piece, index);
+            asm.jump(Jump::Always, twin);
+            asm.finish()
+        },
+    )?;
     for &original in &plan.pieces {
         let is_relay = plan.reasons[context.program.owner(original).index()].is_some();
         let Some(copy) = copies.piece(original).filter(|_| !is_relay) else {
@@ -82,44 +83,8 @@ fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result
         }
     }
     patches.into_iter().for_each(|patches| patches.apply(&mut context.program));
-    keep_inner_alignment(&mut context.program);
+    keep_inner_alignment(&mut context.program, Piece::is_traced);
     Ok(copies)
-}
-
-/// Copies the planned pieces, and describes each stretch of copies to the kernel.
-fn copy(program: &mut Program, plan: &Plan, descriptor: Descriptor) -> Copies {
-    let hardened = program.object.add_section(HARDENED_SECTION, SHF_EXECINSTR, 1);
-    let destination = |id: PieceId| {
-        let piece = &program[id];
-        let stays = piece.kind == Kind::Fragment
-            || KEPT_TOGETHER.contains(&&*program.object[piece.section].name);
-        (id, if stays { piece.section } else { hardened })
-    };
-    let mut destinations: Vec<_> = plan.pieces.iter().copied().map(destination).collect();
-    destinations.sort_by_key(|&(id, _)| program[id].kind == Kind::Cold);
-
-    let kept = KEPT_TOGETHER.iter().filter_map(|name| program.object.find_section(name));
-    let sections: Vec<SectionId> = [hardened].into_iter().chain(kept).collect();
-    let starts: Vec<_> = sections.iter().map(|&section| add_boundary(program, section)).collect();
-    let copies = program.copy_pieces(&destinations, SUFFIX);
-    for (section, start) in sections.into_iter().zip(starts) {
-        let end = add_boundary(program, section);
-        descriptor.add_to(program, start, end);
-    }
-    plan.jump_tables.copy(program, &copies);
-    copies
-}
-
-/// No later link replaces a kernel's weak functions, so branches to them lead to their copies too.
-fn settle_weak_branches(program: &mut Program, plan: &Plan, copies: &Copies) {
-    for copy in plan.pieces.iter().filter_map(|&piece| copies.piece(piece)) {
-        for index in 0..program[copy].body.len() {
-            let insn = program[copy].body[index];
-            if let Some(target) = program.branch_target(&insn) {
-                program.retarget(&insn, copies.target(target));
-            }
-        }
-    }
 }
 
 /// The replacement of a paravirtual call names a fixed function, from which the kernel counts.
@@ -137,15 +102,5 @@ fn keep_paravirtual_marks(program: &mut Program, plan: &Plan, copies: &Copies) {
     for (target, copy) in marks {
         let insn = *program.insn(copy);
         program.retarget(&insn, target);
-    }
-}
-
-/// Assembly may align a place inside a function, as some defences against speculation must.
-fn keep_inner_alignment(program: &mut Program) {
-    for piece in &mut program.pieces {
-        let is_aligned = matches!(piece.placement, Placement::Aligned(_));
-        if piece.kind == Kind::Function && piece.origin != 0 && is_aligned && !piece.is_traced() {
-            piece.placement = Placement::Congruent;
-        }
     }
 }

@@ -8,12 +8,13 @@ use std::collections::HashSet;
 
 use elfmodel::code::{Kind, PieceId, Program};
 
-use super::{alternate, crossings};
+use rewrite::kernel::{crossings, exclusion};
+
+use super::alternate;
 use crate::lift::is_thunks;
 use crate::passes::split::jump_tables;
-use crate::passes::split::{Hardenings, Plan, Reason, Request, exclusion, plan_without};
+use crate::passes::split::{Hardenings, Plan, Reason, Request, plan_without};
 use crate::passes::{fptr, spread};
-use crate::runtime;
 
 const RELAYED_SECTION: &str = ".noinstr.text";
 
@@ -38,16 +39,9 @@ pub(super) fn new(program: &Program, request: &Request, stuck: &HashSet<PieceId>
 
 /// Why a piece is no candidate, whatever its instructions are.
 fn reason(program: &Program, id: PieceId, request: &Request) -> Option<Reason> {
-    let section = &*program.object[program[id].section].name;
-    let mut names = program[id].names().map(|name| &*program.object[name].name);
-    if section == ".head.text" {
-        Some(Reason::Init)
-    } else if is_thunks(section)
-        || names.any(|name| name == "__fentry__" || name.starts_with(runtime::PREFIX))
-    {
-        Some(Reason::Machinery)
-    } else {
-        exclusion(program, id, request.exclude)
+    match is_thunks(&program.object[program[id].section].name) {
+        true => Some(Reason::Machinery),
+        false => exclusion(program, id, request, "__fentry__"),
     }
 }
 

@@ -11,22 +11,21 @@
 
 use std::collections::BTreeMap;
 
-use elfmodel::code::{Copies, Flow, Label, Patches, Program, Traits};
+use elfmodel::code::{Copies, Flow, Insn, Label, Patches, PieceId, Program, Traits};
 use elfmodel::{Error, Result};
-
-use crate::asm::{Asm, Jump};
 
 /// `split_cross_if()` in `kernel/split.patch` lists its NOPs here.
 const SECTION: &str = ".discard.split_crossings";
 
-pub(super) fn marks(program: &Program) -> impl Iterator<Item = Label> {
+/// The NOPs that the source has marked.
+pub fn marks(program: &Program) -> impl Iterator<Item = Label> {
     let pointers = program.pointers.iter();
     let marks = pointers.filter(|pointer| program.object[pointer.section].name == SECTION);
     marks.filter_map(|mark| mark.target.label())
 }
 
 /// The crossings, of which a kernel must have some.
-pub(super) fn find(program: &Program) -> Result<Vec<Label>> {
+pub fn find(program: &Program) -> Result<Vec<Label>> {
     let crossings: Vec<_> = marks(program).collect();
     if crossings.is_empty() {
         let cause = "no place crosses to the hardened copy; build with CONFIG_SPLIT_KERNEL";
@@ -35,11 +34,12 @@ pub(super) fn find(program: &Program) -> Result<Vec<Label>> {
     Ok(crossings)
 }
 
-/// Turns each crossing of base code into a jump.
-pub(super) fn jumps(
+/// Turns each crossing of base code into the `jump` from an index of a piece to a label.
+pub fn jumps(
     program: &mut Program,
     crossings: &[Label],
     copies: &Copies,
+    jump: impl Fn(&mut Program, PieceId, usize, Label) -> Vec<Insn>,
 ) -> Result<Vec<Patches>> {
     let mut patches = BTreeMap::new();
     for &crossing in crossings {
@@ -52,9 +52,8 @@ pub(super) fn jumps(
         let twin = copies.label(crossing).ok_or_else(|| {
             program.error_at(crossing, "a crossing in a function that is left alone")
         })?;
-        let mut asm = Asm::at(program, piece, index);
-        asm.jump(Jump::Always, twin);
-        patches.entry(piece).or_insert_with(|| Patches::new(piece)).instead(index, asm.finish());
+        let jump = jump(program, piece, index, twin);
+        patches.entry(piece).or_insert_with(|| Patches::new(piece)).instead(index, jump);
     }
     Ok(patches.into_values().collect())
 }

@@ -14,7 +14,7 @@
 #include <asm/text-patching.h>
 #define SKIPPED (ENDBR_INSN_SIZE + CALL_INSN_SIZE)
 #endif
-#define INSIDE(function) ((typeof(&function))((unsigned long)function + SKIPPED))
+#define INSIDE(function) RELOC_HIDE(&function, SKIPPED)
 
 static bool has_run;
 

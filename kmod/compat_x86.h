@@ -15,6 +15,13 @@
 /* Whether modules can be placed far away, and move. */
 #define ELFSPLIT_MOVES		1
 
+/* Whether processes can have views. Kbuild has the same condition. */
+#if defined(CONFIG_DYNAMIC_FTRACE_WITH_REGS) && !defined(CONFIG_SPLIT_KERNEL)
+#define ELFSPLIT_VIEWS		1
+#else
+#define ELFSPLIT_VIEWS		0
+#endif
+
 /* What a stack check leaves free. The rewriter's stack_check.rs has the same number. */
 #define ELFSPLIT_STACK_MARGIN	3072
 
@@ -40,6 +47,26 @@ static_assert(offsetof(struct pcpu_hot, preempt_count) == 8);
 #define ELFSPLIT_HINT_UNDEFINED UNWIND_HINT_UNDEFINED
 #else
 #define ELFSPLIT_HINT_UNDEFINED UNWIND_HINT_EMPTY
+#endif
+
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 4, 0)
+#define elfsplit_module_text(module)		((module)->mem[MOD_TEXT].base)
+#define elfsplit_module_text_size(module)	((module)->mem[MOD_TEXT].size)
+#define ELFSPLIT_SYMBOL_PARAMETERS(name, address) void *data, const char *name, unsigned long address
+#else
+#define elfsplit_module_text(module)		((module)->core_layout.base)
+#define elfsplit_module_text_size(module)	((module)->core_layout.text_size)
+#define ELFSPLIT_SYMBOL_PARAMETERS(name, address) \
+	void *data, const char *name, struct module *module, unsigned long address
+#endif
+
+/* The functions that map and unmap memory among the modules. */
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 10, 0)
+#define ELFSPLIT_CODE_ALLOC_NAME	"execmem_alloc"
+#define ELFSPLIT_CODE_FREE_NAME		"execmem_free"
+#else
+#define ELFSPLIT_CODE_ALLOC_NAME	"module_alloc"
+#define ELFSPLIT_CODE_FREE_NAME		"module_memfree"
 #endif
 
 /* The bytes of __pfx_ padding before a compiled function. */

@@ -7,6 +7,7 @@
 
 #include "fptr.h"
 #include "moving.h"
+#include "views.h"
 
 /* KVM calls the host's own stubs for interrupts that arrive in a guest. Those share one symbol. */
 static bool is_interrupt_entry(unsigned long target)
@@ -64,9 +65,15 @@ static struct verdict judge(unsigned long target)
 void elfsplit_check_target(unsigned long target, unsigned long ip)
 {
 	struct verdict verdict;
+	unsigned long cr3;
 
 	rcu_read_lock();
+	/* A view masks labels and alternate addresses, since they never run. */
+	preempt_disable();
+	cr3 = elfsplit_leave_view();
 	verdict = judge(target);
+	elfsplit_return_to_view(cr3);
+	preempt_enable();
 	if (verdict.lasts)
 		elfsplit_remember_target(target, 0);
 	rcu_read_unlock();

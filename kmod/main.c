@@ -2,6 +2,7 @@
 /* The companion of modules that elfsplit has rewritten: loading and unloading. */
 
 #include "elfsplit.h"
+#include "views.h"
 
 DEFINE_MUTEX(elfsplit_mutex);
 
@@ -27,11 +28,16 @@ static int __init elfsplit_init(void)
 	err = misc_register(&elfsplit_record_device);
 	if (err)
 		goto exit_calibrate;
-	err = elfsplit_sysfs_init();
+	err = elfsplit_views_init();
 	if (err)
 		goto exit_record;
+	err = elfsplit_sysfs_init();
+	if (err)
+		goto exit_views;
 	return 0;
 
+exit_views:
+	elfsplit_views_exit();
 exit_record:
 	misc_deregister(&elfsplit_record_device);
 exit_calibrate:
@@ -50,6 +56,7 @@ exit_gate:
 static void __exit elfsplit_exit(void)
 {
 	elfsplit_sysfs_exit();
+	elfsplit_views_exit();
 	misc_deregister(&elfsplit_record_device);
 	misc_deregister(&elfsplit_calibrate_device);
 	elfsplit_process_exit();

@@ -7,6 +7,7 @@
 
 #include "elfsplit.h"
 #include "moving.h"
+#include "views.h"
 
 /* Three lists of a page each, and the counters. */
 #define FIXED_SIZE	(4 * PAGE_SIZE)
@@ -144,6 +145,79 @@ static void unlock_placements(void) { }
 
 #endif
 
+#if ELFSPLIT_VIEWS
+
+#define VIEW_SIZE (ELFSPLIT_NAME_SIZE + 160)
+
+/* All that a view needs, even what it shares with others. */
+static size_t memory_of(const struct elfsplit_view *view)
+{
+	size_t size = sizeof(*view) + view->request_size + elfsplit_count_tables(view) * PAGE_SIZE;
+	const struct elfsplit_part *part;
+	unsigned int i;
+
+	list_for_each_entry(part, &view->parts, link) {
+		for (i = 0; i < part->text->size >> PAGE_SHIFT; i++) {
+			const struct elfsplit_copy *page = READ_ONCE(part->pages[i]);
+
+			size += sizeof(page);
+			if (page != ELFSPLIT_ALL_MASKED && page != ELFSPLIT_ALL_KEPT)
+				size += PAGE_SIZE + kmalloc_size_roundup(sizeof(*page));
+		}
+	}
+	return size;
+}
+
+static void add_views(struct text *text)
+{
+	static const char *const modes[] = { "enforce", "audit", "learn", "learn" };
+	const struct elfsplit_executable *executable;
+	const struct elfsplit_view *view;
+	unsigned int count = 0;
+
+	if (elfsplit_last_view)
+		elfsplit_count_view_processes();
+	list_for_each_entry(view, &elfsplit_views, link)
+		count += view != elfsplit_last_view;
+	add(text, "views: %u\n", count);
+	add(text, "view violations: %lu\n", READ_ONCE(elfsplit_view_violations));
+	list_for_each_entry(view, &elfsplit_views, link) {
+		if (view != elfsplit_last_view)
+			add(text, "view %u: name=%s mode=%s processes=%u memory_kib=%zu grown_bytes=%lu violations=%lu\n",
+			    view->id, view->request->name, modes[view->mode], view->processes,
+			    memory_of(view) >> 10, READ_ONCE(view->grown_bytes), READ_ONCE(view->violations));
+	}
+	list_for_each_entry(executable, &elfsplit_executables, link)
+		add(text, "executable %s: view=%u\n", executable->name, executable->view->id);
+}
+
+/* Keeps the views as they are, and returns the room that they need. */
+static size_t lock_views(void)
+{
+	const struct list_head *link;
+	size_t size = 0;
+
+	mutex_lock(&elfsplit_views_mutex);
+	list_for_each(link, &elfsplit_views)
+		size += VIEW_SIZE;
+	list_for_each(link, &elfsplit_executables)
+		size += VIEW_SIZE;
+	return size;
+}
+
+static void unlock_views(void)
+{
+	mutex_unlock(&elfsplit_views_mutex);
+}
+
+#else
+
+static void add_views(struct text *text) { }
+static size_t lock_views(void) { return 0; }
+static void unlock_views(void) { }
+
+#endif
+
 static void add_all(struct text *text)
 {
 	const struct elfsplit_module *split;
@@ -171,6 +245,7 @@ static void add_all(struct text *text)
 	list_for_each_entry(split, &elfsplit_modules, link)
 		add_module(text, split);
 	add_moves(text);
+	add_views(text);
 }
 
 /* Returns a string for kvfree(), or NULL. */
@@ -181,11 +256,13 @@ char *elfsplit_status(void)
 
 	mutex_lock(&elfsplit_modules_mutex);
 	text.size += lock_placements() * MODULE_SIZE;
+	text.size += lock_views();
 	list_for_each(link, &elfsplit_modules)
 		text.size += MODULE_SIZE;
 	text.start = kvmalloc(text.size, GFP_KERNEL);
 	if (text.start)
 		add_all(&text);
+	unlock_views();
 	unlock_placements();
 	mutex_unlock(&elfsplit_modules_mutex);
 	return text.start;

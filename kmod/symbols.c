@@ -15,6 +15,7 @@ static const char *const tracepoint_names[ELFSPLIT_TRACEPOINTS] __initconst = {
 	[ELFSPLIT_IRQ_HANDLER_ENTRY] = "irq_handler_entry",
 	[ELFSPLIT_IRQ_HANDLER_EXIT] = "irq_handler_exit",
 	[ELFSPLIT_SCHED_PROCESS_EXIT] = "sched_process_exit",
+	[ELFSPLIT_SCHED_PROCESS_EXEC] = "sched_process_exec",
 };
 
 /* The functions that bindings put kprobes on. */

@@ -3,6 +3,7 @@
 
 #include <linux/elf.h>
 #include <linux/irq.h>
+#include <linux/kallsyms.h>
 #include <asm/hw_irq.h>
 #include <asm/sections.h>
 

@@ -153,7 +153,7 @@ static void unlock_placements(void) { }
 static size_t memory_of(const struct elfsplit_view *view)
 {
 	size_t size = sizeof(*view) + view->request_size + elfsplit_count_tables(view) * PAGE_SIZE;
-	const struct elfsplit_part *part;
+	const struct elfsplit_view_part *part;
 	unsigned int i;
 
 	list_for_each_entry(part, &view->parts, link) {

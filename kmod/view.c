@@ -30,7 +30,7 @@ static void unlist(struct elfsplit_view *view)
 	mutex_lock(elfsplit_symbols[ELFSPLIT_TEXT_MUTEX]);
 	list_del_rcu(&view->link);
 	while (!list_empty(&view->parts))
-		elfsplit_remove_part(view, list_first_entry(&view->parts, struct elfsplit_part, link));
+		elfsplit_remove_part(view, list_first_entry(&view->parts, struct elfsplit_view_part, link));
 	mutex_unlock(elfsplit_symbols[ELFSPLIT_TEXT_MUTEX]);
 	view_count--;
 }

@@ -8,7 +8,7 @@
 
 /* Runs on the whole kernel. Code without a symbol counts as one function, up to the next. */
 void elfsplit_function_at(const struct elfsplit_text *text, unsigned long address,
-			  struct elfsplit_function *function)
+			  struct elfsplit_routine *function)
 {
 	unsigned long size = 0, offset = 0;
 	char *module;
@@ -35,7 +35,7 @@ static bool decode(struct insn *insn, unsigned long address, unsigned long end)
 				  INSN_MODE_64) >= 0;
 }
 
-static void complete(const struct elfsplit_text *text, const struct elfsplit_function *function,
+static void complete_function(const struct elfsplit_text *text, const struct elfsplit_routine *function,
 		     unsigned long *kept)
 {
 	const unsigned long start = function->start - text->start, end = function->end - text->start;
@@ -62,14 +62,14 @@ static void complete(const struct elfsplit_text *text, const struct elfsplit_fun
  */
 void elfsplit_complete_instructions(const struct elfsplit_text *text, unsigned long *kept)
 {
-	struct elfsplit_function function;
+	struct elfsplit_routine function;
 	unsigned long at = 0;
 
 	while ((at = find_next_bit(kept, text->size, at)) < text->size) {
 		struct elfsplit_locked locked = elfsplit_lock_views();
 
 		elfsplit_function_at(text, text->start + at, &function);
-		complete(text, &function, kept);
+		complete_function(text, &function, kept);
 		elfsplit_unlock_views(locked);
 		at = function.end - text->start;
 		cond_resched();
@@ -106,7 +106,7 @@ static bool is_cmpxchg16b(const struct insn *insn)
  * Unmasks the instructions from an address to the next branch, in a view that is learning. Fails
  * if it takes the whole function, which ends at "end". The caller holds the lock.
  */
-bool elfsplit_learn_block(struct elfsplit_part *part, unsigned long address, unsigned long end)
+bool elfsplit_learn_block(struct elfsplit_view_part *part, unsigned long address, unsigned long end)
 {
 	struct insn insn;
 

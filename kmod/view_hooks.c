@@ -16,11 +16,11 @@ static atomic_t calls_under_way;
  */
 static void make_room(unsigned long start, unsigned long end)
 {
-	struct elfsplit_function function;
+	struct elfsplit_routine function;
 	struct elfsplit_view *view;
 
 	list_for_each_entry(view, &elfsplit_views, link) {
-		struct elfsplit_part *part = elfsplit_part_at(view, start);
+		struct elfsplit_view_part *part = elfsplit_part_at(view, start);
 		bool has_room = !part || start == part->text->start || end - start > MAX_INSN_SIZE ||
 				end > part->text->start + part->text->size ||
 				((u8 *)start)[-1] != INT3_INSN_OPCODE;

@@ -16,18 +16,18 @@ unsigned long elfsplit_whole_cr3;
 static atomic_t is_locked;
 
 /* Odd while the holder wants all other CPUs to stand still. */
-static unsigned int halt;
+static unsigned int halt_number;
 static DEFINE_PER_CPU(unsigned int, obeyed_halt);
 static DEFINE_PER_CPU(int, expects_nmi);
 
 /* Runs on the whole kernel. */
 static void obey(void)
 {
-	unsigned int wanted = smp_load_acquire(&halt);
+	unsigned int wanted = smp_load_acquire(&halt_number);
 
 	if (!(wanted & 1) || this_cpu_xchg(obeyed_halt, wanted) == wanted)
 		return;
-	while (smp_load_acquire(&halt) == wanted)
+	while (smp_load_acquire(&halt_number) == wanted)
 		cpu_relax();
 	__flush_tlb_all();
 	sync_core();
@@ -78,14 +78,14 @@ void elfsplit_halt_others(void)
 	bool has_two_words = num_online_cpus() > 1 && !x2apic_enabled();
 	u32 destination = has_two_words ? apic_read(APIC_ICR2) : 0;
 
-	this_cpu_write(obeyed_halt, halt + 1);
-	smp_store_mb(halt, halt + 1);
+	this_cpu_write(obeyed_halt, halt_number + 1);
+	smp_store_mb(halt_number, halt_number + 1);
 	for_each_online_cpu(cpu) {
 		if (cpu != self && !xchg(per_cpu_ptr(&expects_nmi, cpu), 1))
 			apic->send_IPI(cpu, NMI_VECTOR);
 	}
 	for_each_online_cpu(cpu) {
-		while (READ_ONCE(per_cpu(obeyed_halt, cpu)) != halt && cpu_online(cpu))
+		while (READ_ONCE(per_cpu(obeyed_halt, cpu)) != halt_number && cpu_online(cpu))
 			cpu_relax();
 	}
 	if (has_two_words)
@@ -95,7 +95,7 @@ void elfsplit_halt_others(void)
 /* Each CPU goes on with an empty TLB. */
 void elfsplit_resume_others(void)
 {
-	smp_store_release(&halt, halt + 1);
+	smp_store_release(&halt_number, halt_number + 1);
 	__flush_tlb_all();
 }
 

@@ -24,14 +24,14 @@ static bool is_copy(const struct elfsplit_copy *page)
 	return page != ELFSPLIT_ALL_MASKED && page != ELFSPLIT_ALL_KEPT;
 }
 
-static unsigned int index_of(const struct elfsplit_part *part, unsigned long address)
+static unsigned int index_of(const struct elfsplit_view_part *part, unsigned long address)
 {
 	return (address - part->text->start) >> PAGE_SHIFT;
 }
 
-struct elfsplit_part *elfsplit_part_at(const struct elfsplit_view *view, unsigned long address)
+struct elfsplit_view_part *elfsplit_part_at(const struct elfsplit_view *view, unsigned long address)
 {
-	struct elfsplit_part *part;
+	struct elfsplit_view_part *part;
 
 	list_for_each_entry(part, &view->parts, link) {
 		if (address - part->text->start < part->text->size)
@@ -40,7 +40,7 @@ struct elfsplit_part *elfsplit_part_at(const struct elfsplit_view *view, unsigne
 	return NULL;
 }
 
-bool elfsplit_is_kept(const struct elfsplit_part *part, unsigned long address)
+bool elfsplit_is_kept(const struct elfsplit_view_part *part, unsigned long address)
 {
 	const struct elfsplit_copy *page = part->pages[index_of(part, address)];
 
@@ -112,7 +112,7 @@ static struct elfsplit_copy *find_equal(unsigned long address, const unsigned lo
 	return NULL;
 }
 
-static void show(struct elfsplit_view *view, struct elfsplit_part *part, unsigned long address,
+static void show(struct elfsplit_view *view, struct elfsplit_view_part *part, unsigned long address,
 		 struct elfsplit_copy *page)
 {
 	part->pages[index_of(part, address)] = page;
@@ -123,7 +123,7 @@ static void show(struct elfsplit_view *view, struct elfsplit_part *part, unsigne
 }
 
 /* Masks a part, which keeps everything so far, by one bit for each byte. */
-int elfsplit_fill_part(struct elfsplit_view *view, struct elfsplit_part *part, const unsigned long *kept)
+int elfsplit_fill_part(struct elfsplit_view *view, struct elfsplit_view_part *part, const unsigned long *kept)
 {
 	/* Learning changes too many pages at once for the spares, so it has all from the start. */
 	const bool is_private = elfsplit_is_learning(view);
@@ -158,7 +158,7 @@ int elfsplit_fill_part(struct elfsplit_view *view, struct elfsplit_part *part, c
 }
 
 /* Makes a part keep everything again. */
-void elfsplit_empty_part(struct elfsplit_view *view, struct elfsplit_part *part)
+void elfsplit_empty_part(struct elfsplit_view *view, struct elfsplit_view_part *part)
 {
 	unsigned long address = part->text->start, end = address + part->text->size;
 	struct elfsplit_locked locked = elfsplit_lock_views();
@@ -182,7 +182,7 @@ void elfsplit_empty_part(struct elfsplit_view *view, struct elfsplit_part *part)
 }
 
 /* Unmasks bytes on pages that only this part has. The caller holds the lock. */
-void elfsplit_reveal(struct elfsplit_part *part, unsigned long start, unsigned long end)
+void elfsplit_reveal(struct elfsplit_view_part *part, unsigned long start, unsigned long end)
 {
 	while (start < end) {
 		struct elfsplit_copy *page = part->pages[index_of(part, start)];
@@ -202,7 +202,7 @@ static bool needs_own_copy(const struct elfsplit_copy *page)
 }
 
 /* Unmasks bytes of a view that may be running. Fails only for want of spares. The caller holds the lock. */
-bool elfsplit_grow(struct elfsplit_view *view, struct elfsplit_part *part, unsigned long start,
+bool elfsplit_grow(struct elfsplit_view *view, struct elfsplit_view_part *part, unsigned long start,
 		   unsigned long end)
 {
 	unsigned int needed = 0;

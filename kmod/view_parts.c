@@ -37,7 +37,7 @@ int elfsplit_add_part(struct elfsplit_view *view, const struct elfsplit_text *te
 {
 	unsigned int i, pages = text->size >> PAGE_SHIFT;
 	struct elfsplit_locked locked;
-	struct elfsplit_part *part;
+	struct elfsplit_view_part *part;
 	unsigned long *kept;
 	int err;
 
@@ -64,7 +64,7 @@ int elfsplit_add_part(struct elfsplit_view *view, const struct elfsplit_text *te
 }
 
 /* The same mutexes are held. */
-void elfsplit_remove_part(struct elfsplit_view *view, struct elfsplit_part *part)
+void elfsplit_remove_part(struct elfsplit_view *view, struct elfsplit_view_part *part)
 {
 	struct elfsplit_locked locked;
 

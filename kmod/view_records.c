@@ -99,7 +99,7 @@ static void add_span(struct elfsplit_record *record, u32 room, u32 start, u32 en
 }
 
 /* Lists what fits in the room, and counts at least all. */
-static void list_spans(const struct elfsplit_part *part, struct elfsplit_record *record, u32 room)
+static void list_spans(const struct elfsplit_view_part *part, struct elfsplit_record *record, u32 room)
 {
 	unsigned int start, end;
 	u32 page;
@@ -120,7 +120,7 @@ static void list_spans(const struct elfsplit_part *part, struct elfsplit_record 
 }
 
 /* Returns a record for kvfree(), or NULL. */
-static struct elfsplit_record *record_of(const struct elfsplit_part *part)
+static struct elfsplit_record *record_of(const struct elfsplit_view_part *part)
 {
 	const struct elfsplit_text *text = part->text;
 	struct elfsplit_record *record = NULL;
@@ -152,7 +152,7 @@ static void free_saved(struct saved_record *saved)
 }
 
 /* Remembers what was learned of a module that is going. */
-void elfsplit_save_record(struct elfsplit_view *view, const struct elfsplit_part *part)
+void elfsplit_save_record(struct elfsplit_view *view, const struct elfsplit_view_part *part)
 {
 	struct saved_record *old = find_saved(view, part->text), *saved;
 	struct elfsplit_record *record = record_of(part);
@@ -204,7 +204,7 @@ static bool append(struct listing *listing, const struct elfsplit_record *record
 /* The records of all texts, and then of modules that have gone. Returns them for kvfree(), or NULL. */
 void *elfsplit_list_records(struct elfsplit_view *view, size_t *size)
 {
-	const struct elfsplit_part *part;
+	const struct elfsplit_view_part *part;
 	const struct saved_record *saved;
 	struct listing listing = { };
 	bool is_whole = true;

@@ -101,7 +101,7 @@ static bool is_system_call(const char *name)
 }
 
 /* The error with which a function that is being entered may return at once, or 0. */
-long elfsplit_refusal(const struct elfsplit_function *function, const struct pt_regs *regs)
+long elfsplit_refusal(const struct elfsplit_routine *function, const struct pt_regs *regs)
 {
 	if (is_system_call(function->name))
 		return -ENOSYS;

@@ -21,7 +21,7 @@ bool elfsplit_is_dispatcher(unsigned long address)
 	return false;
 }
 
-static bool is_service(const struct elfsplit_view *view, const struct elfsplit_function *function)
+static bool is_service(const struct elfsplit_view *view, const struct elfsplit_routine *function)
 {
 	const char *pattern = view->request->services, *end = pattern + view->request->services_size;
 	/* Without the compiler's suffixes, such as ".cold", and that of a hardened copy. */
@@ -39,12 +39,12 @@ static bool is_service(const struct elfsplit_view *view, const struct elfsplit_f
 
 static bool is_below_service(const struct elfsplit_view *view, struct pt_regs *regs)
 {
-	struct elfsplit_function caller;
+	struct elfsplit_routine caller;
 	struct unwind_state frame;
 
 	for (unwind_start(&frame, current, regs, NULL); !unwind_done(&frame); unwind_next_frame(&frame)) {
 		struct pt_regs *interrupted = unwind_get_entry_regs(&frame, NULL);
-		const struct elfsplit_part *part = elfsplit_part_at(view, frame.ip - 1);
+		const struct elfsplit_view_part *part = elfsplit_part_at(view, frame.ip - 1);
 
 		if (interrupted && interrupted != regs)
 			return !user_mode(interrupted);
@@ -59,7 +59,7 @@ static bool is_below_service(const struct elfsplit_view *view, struct pt_regs *r
 }
 
 /* Whether a jump label that the view keeps leads here. It may have been set the other way before. */
-static bool follows_jump_label(const struct elfsplit_part *part, unsigned long address)
+static bool follows_jump_label(const struct elfsplit_view_part *part, unsigned long address)
 {
 	const struct jump_entry *jump;
 
@@ -75,8 +75,8 @@ static bool follows_jump_label(const struct elfsplit_part *part, unsigned long a
 }
 
 /* For a trap in the system call of one of the view's tasks. The caller holds the lock. */
-bool elfsplit_is_on_demand(const struct elfsplit_view *view, const struct elfsplit_part *part,
-			   const struct elfsplit_function *function, struct pt_regs *regs)
+bool elfsplit_is_on_demand(const struct elfsplit_view *view, const struct elfsplit_view_part *part,
+			   const struct elfsplit_routine *function, struct pt_regs *regs)
 {
 	/* Elsewhere a task switch is under way, or moved code runs on a fresh stack. */
 	bool is_on_own_stack = object_is_on_stack((void *)regs->sp);

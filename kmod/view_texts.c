@@ -85,7 +85,7 @@ static void remove(struct elfsplit_text *text)
 
 	mutex_lock(elfsplit_symbols[ELFSPLIT_TEXT_MUTEX]);
 	list_for_each_entry(view, &elfsplit_views, link) {
-		struct elfsplit_part *part = elfsplit_part_at(view, text->start);
+		struct elfsplit_view_part *part = elfsplit_part_at(view, text->start);
 
 		if (part && view->mode != ELFSPLIT_ENFORCE)
 			elfsplit_save_record(view, part);

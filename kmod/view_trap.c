@@ -15,8 +15,8 @@ struct trap {
 	/* The top table that the CPU had. */
 	pgd_t *table;
 	struct elfsplit_view *view;
-	struct elfsplit_part *part;
-	struct elfsplit_function function;
+	struct elfsplit_view_part *part;
+	struct elfsplit_routine function;
 	bool is_in_system_call;
 };
 
@@ -57,14 +57,14 @@ static void refuse(struct pt_regs *regs, long error)
  * With call depth tracking, calls enter a function through its padding. Unmasks that, which shows
  * nothing but the accounting: the function itself traps next, if it is masked.
  */
-static bool is_padding(const struct elfsplit_function *function)
+static bool is_padding(const struct elfsplit_routine *function)
 {
 	return str_has_prefix(function->name, "__pfx_");
 }
 
 static void handle(struct trap *trap)
 {
-	const struct elfsplit_function *function = &trap->function;
+	const struct elfsplit_routine *function = &trap->function;
 	struct elfsplit_view *view = trap->view;
 	struct pt_regs *regs = trap->regs;
 	long error;

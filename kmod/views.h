@@ -82,7 +82,7 @@ struct elfsplit_copy {
 #define ELFSPLIT_ALL_KEPT	((struct elfsplit_copy *)1)
 
 /* One text in one view. */
-struct elfsplit_part {
+struct elfsplit_view_part {
 	struct list_head link;
 	const struct elfsplit_text *text;
 	struct elfsplit_copy *pages[];
@@ -143,15 +143,15 @@ void elfsplit_views_exit(void);
 
 /* view_code.c */
 
-struct elfsplit_function {
+struct elfsplit_routine {
 	unsigned long start, end;
 	char name[KSYM_NAME_LEN];
 };
 
 void elfsplit_function_at(const struct elfsplit_text *text, unsigned long address,
-			  struct elfsplit_function *function);
+			  struct elfsplit_routine *function);
 void elfsplit_complete_instructions(const struct elfsplit_text *text, unsigned long *kept);
-bool elfsplit_learn_block(struct elfsplit_part *part, unsigned long address, unsigned long end);
+bool elfsplit_learn_block(struct elfsplit_view_part *part, unsigned long address, unsigned long end);
 
 /* view_detours.c */
 
@@ -254,13 +254,13 @@ void elfsplit_unhook_nmi(void);
 
 /* view_pages.c */
 
-struct elfsplit_part *elfsplit_part_at(const struct elfsplit_view *view, unsigned long address);
-bool elfsplit_is_kept(const struct elfsplit_part *part, unsigned long address);
-int elfsplit_fill_part(struct elfsplit_view *view, struct elfsplit_part *part, const unsigned long *kept);
-void elfsplit_empty_part(struct elfsplit_view *view, struct elfsplit_part *part);
-bool elfsplit_grow(struct elfsplit_view *view, struct elfsplit_part *part, unsigned long start,
+struct elfsplit_view_part *elfsplit_part_at(const struct elfsplit_view *view, unsigned long address);
+bool elfsplit_is_kept(const struct elfsplit_view_part *part, unsigned long address);
+int elfsplit_fill_part(struct elfsplit_view *view, struct elfsplit_view_part *part, const unsigned long *kept);
+void elfsplit_empty_part(struct elfsplit_view *view, struct elfsplit_view_part *part);
+bool elfsplit_grow(struct elfsplit_view *view, struct elfsplit_view_part *part, unsigned long start,
 		   unsigned long end);
-void elfsplit_reveal(struct elfsplit_part *part, unsigned long start, unsigned long end);
+void elfsplit_reveal(struct elfsplit_view_part *part, unsigned long start, unsigned long end);
 void elfsplit_update_copies(unsigned long start, unsigned long end);
 bool elfsplit_lacks_spares(void);
 void elfsplit_stock_spares(void);
@@ -270,20 +270,20 @@ void elfsplit_pages_exit(void);
 /* view_parts.c */
 
 int elfsplit_add_part(struct elfsplit_view *view, const struct elfsplit_text *text);
-void elfsplit_remove_part(struct elfsplit_view *view, struct elfsplit_part *part);
+void elfsplit_remove_part(struct elfsplit_view *view, struct elfsplit_view_part *part);
 
 /* view_records.c */
 
 int elfsplit_check_request(const struct elfsplit_view_request *request, size_t size);
 const struct elfsplit_record *elfsplit_find_record(const struct elfsplit_view *view,
 						   const struct elfsplit_text *text);
-void elfsplit_save_record(struct elfsplit_view *view, const struct elfsplit_part *part);
+void elfsplit_save_record(struct elfsplit_view *view, const struct elfsplit_view_part *part);
 void elfsplit_free_records(struct elfsplit_view *view);
 void *elfsplit_list_records(struct elfsplit_view *view, size_t *size);
 
 /* view_refuse.c */
 
-long elfsplit_refusal(const struct elfsplit_function *function, const struct pt_regs *regs);
+long elfsplit_refusal(const struct elfsplit_routine *function, const struct pt_regs *regs);
 
 /* view_report.c */
 
@@ -305,8 +305,8 @@ void elfsplit_finish_reports(void);
 /* view_services.c */
 
 bool elfsplit_is_dispatcher(unsigned long address);
-bool elfsplit_is_on_demand(const struct elfsplit_view *view, const struct elfsplit_part *part,
-			   const struct elfsplit_function *function, struct pt_regs *regs);
+bool elfsplit_is_on_demand(const struct elfsplit_view *view, const struct elfsplit_view_part *part,
+			   const struct elfsplit_routine *function, struct pt_regs *regs);
 
 /* view_symbols.c, with static calls by these names for the kernel's functions */
 

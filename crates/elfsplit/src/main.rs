@@ -36,14 +36,18 @@ enum Command {
     Instrument(cli::instrument::Args),
     /// Check rewritten files against their originals, without trusting the rewriter
     Verify(cli::verify::Args),
-    /// Show a module's functions, copies, label and tables
+    /// Show a module's functions, copies, label and tables, or what a view removes
     Inspect(cli::inspect::Args),
     /// Write a module's static call graph, as a profile with zero counts
     Graph(cli::graph::Args),
     /// Boot a stock kernel in QEMU, load modules, and run a command or a shell
     Try(cli::try_modules::Args),
-    /// Run a command and its children on the hardened copy
+    /// Run a command and its children on the hardened copy, or on a view of the kernel
     Run(cli::run::Args),
+    /// Run a command, and write the view of the kernel that it needs
+    Learn(cli::views::learn::Args),
+    /// Give a view to every process that runs an executable
+    Bind(cli::views::bind::Args),
     /// Run a command, and write the profile of the instrumented module meanwhile
     Record(cli::record::Args),
     /// Measure what a call between the kernel and user space costs on this machine
@@ -78,6 +82,8 @@ fn main() -> ExitCode {
         Command::Calibrate(args) => cli::calibrate::run(args),
         Command::Try(args) => cli::try_modules::run(args),
         Command::Run(args) => cli::run::run(args),
+        Command::Learn(args) => cli::views::learn::run(args),
+        Command::Bind(args) => cli::views::bind::run(args),
         Command::Kbuild(args) => cli::kbuild::run(args),
         Command::Upgrades(args) => cli::upgrades::run(args),
         Command::Kernel(args) => cli::kernel::run(args),

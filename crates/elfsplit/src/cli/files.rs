@@ -90,9 +90,22 @@ pub fn check_writable(path: &Path) -> Result<()> {
     check().with_context(|| format!("{}: cannot write", path.display()))
 }
 
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Waits until no other process has this lock. The file itself would not do: writing replaces it.
+pub fn lock_folder_of(path: &Path) -> Result<File> {
+    let lock = || -> io::Result<_> {
+        let folder = File::open(folder_of(path))?;
+        rustix::fs::flock(&folder, rustix::fs::FlockOperation::LockExclusive)?;
+        Ok(folder)
+    };
+    lock().with_context(|| format!("{}: cannot lock its folder", path.display()))
+}
+
 fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
-    let folder =
-        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = folder_of(path);
     fs::create_dir_all(folder)?;
     let mode = Permissions::from_mode(0o644);
     tempfile::Builder::new().prefix(".elfsplit-").permissions(mode).tempfile_in(folder)

@@ -8,13 +8,16 @@ use anyhow::{Context, Result};
 use elfsplit::{Extent, Inspection, PicForm};
 use serde::Serialize;
 
-use super::{files, printable};
+use super::{files, printable, views};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A module or an object, rewritten or not
+    /// A module or an object, rewritten or not, or a view
     #[arg(value_name = "IN")]
     input: PathBuf,
+    /// Only say whether the view lets this function run
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -29,24 +32,28 @@ struct Json<'a> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let bytes = files::read_module(&args.input)?;
-    let inspection = elfsplit::inspect(&bytes).with_context(|| args.input.display().to_string())?;
-    let text = if args.json {
-        serde_json::to_string_pretty(&Json {
-            format: "elfsplit-inspection",
-            version: 1,
-            inspection: &inspection,
-        })?
+    let text = if args.function.is_some() || views::inspect::is_view(&args.input) {
+        views::inspect::describe(&args.input, args.function.as_deref(), args.json)?
     } else {
-        let mut blocks = vec![header(&inspection), tables(&inspection), functions(&inspection)];
-        blocks.extend(inspection.pic.iter().flat_map(linkage));
-        let blocks: Vec<_> = blocks.iter().map(|lines| lines.join("\n")).collect();
-        printable(&blocks.join("\n\n"))
+        describe_module(&args)?
     };
     let mut out = BufWriter::new(std::io::stdout().lock());
     writeln!(out, "{text}")?;
     out.flush()?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn describe_module(args: &Args) -> Result<String> {
+    let bytes = files::read_module(&args.input)?;
+    let inspection = elfsplit::inspect(&bytes).with_context(|| args.input.display().to_string())?;
+    if args.json {
+        let json = Json { format: "elfsplit-inspection", version: 1, inspection: &inspection };
+        return Ok(serde_json::to_string_pretty(&json)?);
+    }
+    let mut blocks = vec![header(&inspection), tables(&inspection), functions(&inspection)];
+    blocks.extend(inspection.pic.iter().flat_map(linkage));
+    let blocks: Vec<_> = blocks.iter().map(|lines| lines.join("\n")).collect();
+    Ok(printable(&blocks.join("\n\n")))
 }
 
 fn header(inspection: &Inspection) -> Vec<String> {

@@ -20,6 +20,7 @@ pub mod steps;
 pub mod try_modules;
 pub mod upgrades;
 pub mod verify;
+pub mod views;
 
 /// Prints a problem and its causes on one line.
 pub fn complain(error: &anyhow::Error) {

@@ -4,6 +4,7 @@
  * learn all of the first kind, so it is unmasked on demand.
  */
 
+#include <linux/types.h>
 #include <linux/parser.h>
 #include <linux/sched/task_stack.h>
 #include <asm/unwind.h>

@@ -178,11 +178,11 @@ static void add_views(struct text *text)
 	if (elfsplit_last_view)
 		elfsplit_count_view_processes();
 	list_for_each_entry(view, &elfsplit_views, link)
-		count += view != elfsplit_last_view;
+		count += view->mode < ELFSPLIT_LAST;
 	add(text, "views: %u\n", count);
 	add(text, "view violations: %lu\n", READ_ONCE(elfsplit_view_violations));
 	list_for_each_entry(view, &elfsplit_views, link) {
-		if (view != elfsplit_last_view)
+		if (view->mode < ELFSPLIT_LAST)
 			add(text, "view %u: name=%s mode=%s processes=%u memory_kib=%zu grown_bytes=%lu violations=%lu\n",
 			    view->id, view->request->name, modes[view->mode], view->processes,
 			    memory_of(view) >> 10, READ_ONCE(view->grown_bytes), READ_ONCE(view->violations));

@@ -10,13 +10,14 @@
 #include "views.h"
 
 #define MAX_VIEWS	1024
+#define OWN_VIEWS	2
 #define SWEEP_PERIOD	(2 * HZ)
 
 DEFINE_MUTEX(elfsplit_views_mutex);
 /* Read under either mutex, or RCU. */
 LIST_HEAD(elfsplit_views);
-/* Not NULL while the hooks are there. */
-struct elfsplit_view *elfsplit_last_view;
+/* Not NULL while the hooks are there. The first is replaced under elfsplit_lock_views(). */
+struct elfsplit_view *elfsplit_last_view, *elfsplit_whole_view;
 
 /* Guarded by elfsplit_views_mutex. */
 static unsigned int view_count, next_id;
@@ -86,20 +87,37 @@ static struct elfsplit_view *create(struct elfsplit_view_request *request, size_
 	return err ? ERR_PTR(err) : view;
 }
 
-static int create_last_view(void)
+/* Makes one of the two views for condemned processes, with the services of a request. */
+static int create_own(struct elfsplit_view **place, enum elfsplit_view_mode mode,
+		      const struct elfsplit_view_request *model)
 {
-	struct elfsplit_view_request *request = kvzalloc(sizeof(*request), GFP_KERNEL);
+	size_t size = struct_size(model, services, model->services_size);
+	struct elfsplit_view_request *request = kvmalloc(size, GFP_KERNEL);
+	struct elfsplit_locked locked;
 	struct elfsplit_view *view;
 
 	if (!request)
 		return -ENOMEM;
-	request->mode = ELFSPLIT_LAST;
-	view = create(request, sizeof(*request));
-	elfsplit_last_view = IS_ERR(view) ? NULL : view;
-	return PTR_ERR_OR_ZERO(view);
+	memcpy(request, model, size);
+	request->mode = mode;
+	view = create(request, size);
+	if (IS_ERR(view))
+		return PTR_ERR(view);
+	locked = elfsplit_lock_views();
+	*place = view;
+	elfsplit_unlock_views(locked);
+	return 0;
 }
 
-static int start(void)
+static void destroy_own(void)
+{
+	while (!list_empty(&elfsplit_views))
+		destroy(list_first_entry(&elfsplit_views, struct elfsplit_view, link));
+	elfsplit_last_view = NULL;
+	elfsplit_whole_view = NULL;
+}
+
+static int start(const struct elfsplit_view_request *request)
 {
 	int err;
 
@@ -122,13 +140,15 @@ static int start(void)
 	err = elfsplit_hook_exec();
 	if (err)
 		goto unhook_nmi;
-	err = elfsplit_list_texts() ?: create_last_view();
+	err = elfsplit_list_texts() ?: create_own(&elfsplit_whole_view, ELFSPLIT_WHOLE, request) ?:
+	      create_own(&elfsplit_last_view, ELFSPLIT_LAST, request);
 	if (err)
 		goto forget_texts;
 	__module_get(THIS_MODULE);
 	return 0;
 
 forget_texts:
+	destroy_own();
 	elfsplit_forget_texts();
 	elfsplit_unhook_exec();
 unhook_nmi:
@@ -142,8 +162,7 @@ exit_pages:
 
 static void stop(void)
 {
-	destroy(elfsplit_last_view);
-	elfsplit_last_view = NULL;
+	destroy_own();
 	elfsplit_forget_texts();
 	elfsplit_unhook_exec();
 	elfsplit_unhook_nmi();
@@ -174,9 +193,9 @@ struct elfsplit_view *elfsplit_get_view(struct elfsplit_view_request *request, s
 
 	mutex_lock(&elfsplit_views_mutex);
 	if (!err && !elfsplit_last_view)
-		err = start();
+		err = start(request);
 	view = err ? ERR_PTR(err) : find_equal(request, size);
-	if (!view && view_count > MAX_VIEWS)
+	if (!view && view_count >= MAX_VIEWS + OWN_VIEWS)
 		view = ERR_PTR(-ENOSPC);
 	if (view)
 		kvfree(request);
@@ -227,13 +246,18 @@ static void sweep(struct work_struct *work)
 	elfsplit_forget_ended_waiters();
 	elfsplit_count_view_processes();
 	list_for_each_entry_safe(view, next, &elfsplit_views, link) {
-		if (view != elfsplit_last_view && !view->was_held && !view->processes)
+		if (view != elfsplit_last_view && view != elfsplit_whole_view && !view->was_held &&
+		    !view->processes)
 			destroy(view);
 	}
-	if (view_count == 1 && !elfsplit_last_view->processes)
+	if (view_count == OWN_VIEWS && !elfsplit_last_view->processes && !elfsplit_whole_view->processes) {
 		stop();
-	else
-		queue_delayed_work(system_unbound_wq, &sweep_work, SWEEP_PERIOD);
+		goto unlock;
+	}
+	/* What one process had unmasked there should not be open to the next. */
+	if (READ_ONCE(elfsplit_last_view->grown_bytes))
+		create_own(&elfsplit_last_view, ELFSPLIT_LAST, elfsplit_last_view->request);
+	queue_delayed_work(system_unbound_wq, &sweep_work, SWEEP_PERIOD);
 unlock:
 	mutex_unlock(&elfsplit_views_mutex);
 }
@@ -244,6 +268,7 @@ int __init elfsplit_views_init(void)
 
 	if (err)
 		return err;
+	elfsplit_reports_init();
 	err = misc_register(&elfsplit_view_device);
 	if (err)
 		unregister_module_notifier(&elfsplit_text_notifier);

@@ -76,7 +76,7 @@ void elfsplit_halt_others(void)
 	unsigned int cpu, self = raw_smp_processor_id();
 	/* The trap may have come between the two writes that send an interrupt. */
 	bool has_two_words = num_online_cpus() > 1 && !x2apic_enabled();
-	u32 destination = has_two_words ? apic_read(APIC_ICR2) : 0;
+	u32 destination = has_two_words ? apic->read(APIC_ICR2) : 0;
 
 	this_cpu_write(obeyed_halt, halt_number + 1);
 	smp_store_mb(halt_number, halt_number + 1);
@@ -89,7 +89,7 @@ void elfsplit_halt_others(void)
 			cpu_relax();
 	}
 	if (has_two_words)
-		apic_write(APIC_ICR2, destination);
+		apic->write(APIC_ICR2, destination);
 }
 
 /* Each CPU goes on with an empty TLB. */

@@ -17,7 +17,7 @@ static void choose_bytes(const struct elfsplit_view *view, const struct elfsplit
 	const struct elfsplit_record *record = elfsplit_find_record(view, text);
 	enum elfsplit_symbol dispatcher;
 
-	if (view->mode == ELFSPLIT_LAST) {
+	if (view->mode == ELFSPLIT_WHOLE) {
 		bitmap_fill(kept, text->size);
 		for (dispatcher = ELFSPLIT_X64_DISPATCHER; dispatcher < ELFSPLIT_SYMBOLS; dispatcher++) {
 			if (elfsplit_symbols[dispatcher])
@@ -41,7 +41,7 @@ int elfsplit_add_part(struct elfsplit_view *view, const struct elfsplit_text *te
 	unsigned long *kept;
 	int err;
 
-	if (view->mode == ELFSPLIT_LAST && text->module)
+	if (view->mode == ELFSPLIT_WHOLE && text->module)
 		return 0;
 	part = kvzalloc(struct_size(part, pages, pages), GFP_KERNEL);
 	kept = kvzalloc(text->size / BITS_PER_BYTE, GFP_KERNEL);

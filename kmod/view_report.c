@@ -49,7 +49,7 @@ static void kill(struct irq_work *work)
 	elfsplit_return_to_view(cr3);
 }
 
-static DEFINE_PER_CPU(struct irq_work, kill_work) = IRQ_WORK_INIT_HARD(kill);
+static DEFINE_PER_CPU(struct irq_work, kill_work);
 
 /* A trap may come while the task holds the locks that a signal needs. */
 void elfsplit_kill_soon(void)
@@ -80,6 +80,15 @@ void elfsplit_restock_soon(void)
 {
 	if (elfsplit_lacks_spares())
 		irq_work_queue(&wake_work);
+}
+
+/* The loader applies no relocation to a module's per-CPU data. */
+void __init elfsplit_reports_init(void)
+{
+	unsigned int cpu;
+
+	for_each_possible_cpu(cpu)
+		per_cpu(kill_work, cpu) = IRQ_WORK_INIT_HARD(kill);
 }
 
 void elfsplit_finish_reports(void)

@@ -87,7 +87,7 @@ static void remove(struct elfsplit_text *text)
 	list_for_each_entry(view, &elfsplit_views, link) {
 		struct elfsplit_view_part *part = elfsplit_part_at(view, text->start);
 
-		if (part && view->mode != ELFSPLIT_ENFORCE)
+		if (part && (view->mode == ELFSPLIT_AUDIT || elfsplit_is_learning(view)))
 			elfsplit_save_record(view, part);
 		if (part)
 			elfsplit_remove_part(view, part);

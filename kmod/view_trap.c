@@ -29,20 +29,22 @@ static bool is_own(const struct trap *trap)
 }
 
 /* Others that share the address space are killed at their next system call. */
-static void move_to_last_view(const struct trap *trap, enum elfsplit_consequence consequence)
+static void condemn(const struct trap *trap, const struct elfsplit_view *destination)
 {
-	elfsplit_report_masked(trap->view, trap->regs->ip, consequence);
 	elfsplit_halt_others();
-	WRITE_ONCE(*elfsplit_last_entry(trap->table), elfsplit_last_view->entry);
+	WRITE_ONCE(*elfsplit_last_entry(trap->table), destination->entry);
 	elfsplit_resume_others();
 	if (is_own(trap))
 		elfsplit_kill_soon();
 }
 
-static void unmask(const struct trap *trap, unsigned long start, unsigned long end)
+static void unmask(const struct trap *trap, unsigned long start)
 {
-	if (!elfsplit_grow(trap->view, trap->part, start, end))
-		move_to_last_view(trap, ELFSPLIT_NO_SPARES);
+	if (!elfsplit_grow(trap->view, trap->part, start, trap->function.end)) {
+		if (trap->view->mode != ELFSPLIT_LAST)
+			elfsplit_report_masked(trap->view, trap->regs->ip, ELFSPLIT_NO_SPARES);
+		condemn(trap, elfsplit_whole_view);
+	}
 	elfsplit_restock_soon();
 }
 
@@ -53,45 +55,68 @@ static void refuse(struct pt_regs *regs, long error)
 	elfsplit_kill_soon();
 }
 
-/*
- * With call depth tracking, calls enter a function through its padding. Unmasks that, which shows
- * nothing but the accounting: the function itself traps next, if it is masked.
- */
-static bool is_padding(const struct elfsplit_routine *function)
+static bool is_entry(const struct trap *trap)
 {
-	return str_has_prefix(function->name, "__pfx_");
+	return trap->regs->ip == trap->function.start;
+}
+
+static long refusal(const struct trap *trap)
+{
+	return is_entry(trap) ? elfsplit_refusal(&trap->function, trap->regs) : 0;
+}
+
+static bool is_allowed(const struct trap *trap)
+{
+	/* With call depth tracking, calls come through the padding. The function itself traps next. */
+	return !trap->is_in_system_call || str_has_prefix(trap->function.name, "__pfx_") ||
+	       elfsplit_is_on_demand(trap->view, trap->part, &trap->function, trap->regs);
+}
+
+static void handle_condemned(const struct trap *trap)
+{
+	long error = trap->is_in_system_call ? refusal(trap) : 0;
+
+	if (elfsplit_is_dispatcher(trap->regs->ip))
+		refuse(trap->regs, -ENOSYS);
+	else if (error && !is_allowed(trap))
+		refuse(trap->regs, error);
+	else
+		/* A return into a function must not open its entry. */
+		unmask(trap, trap->function.start + !is_entry(trap));
+}
+
+static void handle_violation(const struct trap *trap)
+{
+	struct elfsplit_view *view = trap->view;
+	long error = refusal(trap);
+
+	/* After a refusal, the code that handles the error is likely masked too. */
+	if (view->refused != current->start_time)
+		elfsplit_report_masked(view, trap->regs->ip, error ? ELFSPLIT_REFUSED : ELFSPLIT_FINISHED);
+	view->refused = error ? current->start_time : 0;
+	if (error)
+		refuse(trap->regs, error);
+	else
+		condemn(trap, elfsplit_last_view);
 }
 
 static void handle(struct trap *trap)
 {
-	const struct elfsplit_routine *function = &trap->function;
 	struct elfsplit_view *view = trap->view;
-	struct pt_regs *regs = trap->regs;
-	long error;
+	const unsigned long address = trap->regs->ip;
 
-	if (view->mode == ELFSPLIT_LAST) {
-		refuse(regs, -ENOSYS);
+	elfsplit_function_at(trap->part->text, address, &trap->function);
+	if (view->mode == ELFSPLIT_LEARN_BLOCKS && elfsplit_learn_block(trap->part, address, trap->function.end))
 		return;
-	}
-	elfsplit_function_at(trap->part->text, regs->ip, &trap->function);
-	if (view->mode == ELFSPLIT_LEARN_BLOCKS && elfsplit_learn_block(trap->part, regs->ip, function->end))
-		return;
-	if (elfsplit_is_learning(view) || is_padding(function) || !trap->is_in_system_call ||
-	    elfsplit_is_on_demand(view, trap->part, function, regs)) {
-		unmask(trap, function->start, function->end);
-		return;
-	}
-	if (view->mode == ELFSPLIT_AUDIT) {
-		elfsplit_report_masked(view, regs->ip, ELFSPLIT_LOGGED);
-		unmask(trap, function->start, function->end);
-		return;
-	}
-	error = regs->ip == function->start ? elfsplit_refusal(function, regs) : 0;
-	if (error) {
-		elfsplit_report_masked(view, regs->ip, ELFSPLIT_REFUSED);
-		refuse(regs, error);
+	if (view->mode >= ELFSPLIT_LAST) {
+		handle_condemned(trap);
+	} else if (elfsplit_is_learning(view) || is_allowed(trap)) {
+		unmask(trap, trap->function.start);
+	} else if (view->mode == ELFSPLIT_AUDIT) {
+		elfsplit_report_masked(view, address, ELFSPLIT_LOGGED);
+		unmask(trap, trap->function.start);
 	} else {
-		move_to_last_view(trap, ELFSPLIT_FINISHED);
+		handle_violation(trap);
 	}
 }
 

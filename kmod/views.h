@@ -27,8 +27,10 @@ enum elfsplit_view_mode {
 	ELFSPLIT_AUDIT,
 	ELFSPLIT_LEARN_BLOCKS,
 	ELFSPLIT_LEARN_FUNCTIONS,
-	/* Where a condemned process finishes its call: it has all code, and can begin no other call. */
+	/* Where a condemned process finishes its call. All that can be refused is, and the rest unmasked. */
 	ELFSPLIT_LAST,
+	/* The same when there is no page to unmask with: it has all code, and refuses only new calls. */
+	ELFSPLIT_WHOLE,
 };
 
 /* Offsets in a text. */
@@ -114,6 +116,8 @@ struct elfsplit_view {
 	unsigned int processes;
 	bool was_held;
 	unsigned long grown_bytes, violations;
+	/* The start time of the task whose call was refused last. Its pid will come again. */
+	u64 refused;
 };
 
 static inline bool elfsplit_is_learning(const struct elfsplit_view *view)
@@ -134,7 +138,7 @@ extern struct mutex elfsplit_views_mutex;
 /* view.c */
 
 extern struct list_head elfsplit_views;
-extern struct elfsplit_view *elfsplit_last_view;
+extern struct elfsplit_view *elfsplit_last_view, *elfsplit_whole_view;
 
 struct elfsplit_view *elfsplit_get_view(struct elfsplit_view_request *request, size_t size);
 void elfsplit_count_view_processes(void);
@@ -300,6 +304,7 @@ void elfsplit_report_masked(struct elfsplit_view *view, unsigned long address,
 			    enum elfsplit_consequence consequence);
 void elfsplit_kill_soon(void);
 void elfsplit_restock_soon(void);
+void elfsplit_reports_init(void);
 void elfsplit_finish_reports(void);
 
 /* view_services.c */

@@ -15,7 +15,7 @@ exec 5<>/fifo
 outcome() {
 	dmesg -c >/tmp/log
 	("$@" >/tmp/output 2>&1; echo $? >/tmp/status) 2>/dev/null
-	echo "$(cat /tmp/status) $(xargs </tmp/output)|$(dmesg | sed -n 's/.*elfsplit: //p')"
+	echo "$(cat /tmp/status) $(sed s/Killed// /tmp/output | xargs)|$(dmesg | sed -n 's/.*elfsplit: //p')"
 }
 
 # These run behind the binding, which is far quicker than to read the view each time.
@@ -23,8 +23,16 @@ viewed() {
 	outcome /bound "$@"
 }
 
+# await_sleeper NAME: until that program waits on the FIFO, or for a long while.
+await_sleeper() {
+	for _ in $(seq 300); do
+		grep -qs pipe_read "/proc/$(pidof -s "$1")/wchan" && break
+		sleep 0.1
+	done
+}
+
 learn() {
-	printf . >&5
+	(await_sleeper calls; printf . >&5) >/dev/null &
 	# shellcheck disable=SC2086 # one word for each call
 	elfsplit learn -o /a.view --granularity "$GRANULARITY" -- calls $ROUTINE >/tmp/output 2>&1
 	tail -n 1 /tmp/output
@@ -35,7 +43,7 @@ learning() {
 	has "runs add up" '^run 2: [0-9]{1,5} bytes? and [0-9]{1,3} functions? are new' "$(learn)"
 	cp /usr/local/bin/calls /bound
 	is "binding" "0 |" "$(outcome elfsplit bind --view /a.view /bound)"
-	printf . >&5
+	(await_sleeper bound; printf . >&5) >/dev/null &
 	# shellcheck disable=SC2086
 	is "what was learned runs" "0 10 unlocked fired masked whole whole off flipped .10|" "$(viewed $ROUTINE)"
 	is "others have the whole text" "whole whole whole" "$(cat $CASES/text)"
@@ -68,11 +76,8 @@ stops() {
 
 # In a view that has the system call, and not this driver's part of it.
 the_bug() {
-	for _ in 1 2; do
-		elfsplit learn -o /b.view --granularity "$GRANULARITY" -- calls ioctl /dev/null 0 >/dev/null 2>&1
-		elfsplit learn -o /b.view -- calls ioctl /dev/elfsplit-calibrate 0 read /dev/viewed >/dev/null 2>&1
-		elfsplit learn -o /b.view -- calls read /dev/viewed >/dev/null
-	done
+	elfsplit learn -o /b.view --granularity "$GRANULARITY" -- \
+		calls read /dev/viewed ioctl /dev/elfsplit-calibrate 0 >/dev/null 2>&1
 	has "the buggy ioctl is stopped" '^137 \|view violation at viewed_ioctl\+0x0/.*\[viewed\].*the call fails' \
 		"$(outcome elfsplit run --view /b.view -- calls ioctl /dev/viewed 4)"
 	is "before its damage" 10 "$(cat /dev/viewed)"
@@ -100,7 +105,7 @@ refusals() {
 		"$(outcome elfsplit run --view /other.view -- true)"
 	has "another granularity" '^1 elfsplit: /a.view: was learned by' \
 		"$(outcome elfsplit learn -o /a.view --granularity syscall -- true)"
-	has "not root" '^1 .*only root may use views' "$(outcome as_user 1000 elfsplit run --view /a.view -- true)"
+	has "not root" '^1 .*only root may use views' "$(outcome as_user 1000 1000 elfsplit run --view /a.view -- true)"
 	has "no way out of a view" 'only root may use views, from outside any view' \
 		"$(elfsplit run --view /a.view --audit -- elfsplit bind --remove /bound 2>&1)"
 	has "a script" '^1 .*not an ELF program' "$(outcome elfsplit bind --view /a.view /init)"
@@ -110,7 +115,7 @@ refusals() {
 patches() {
 	await() {
 		/bound wait /fifo "$@" >/tmp/waited &
-		until grep -qs pipe_read /proc/$!/wchan; do sleep 0.1; done
+		await_sleeper bound
 	}
 	meet() {
 		printf . >&5

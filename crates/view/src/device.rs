@@ -1,7 +1,7 @@
 //! Talks to `elfsplit.ko`. Its `views.h` and `view_device.c` have the same layouts.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::fd::AsRawFd;
 
 use crate::file::MAX_NAME;
@@ -98,7 +98,7 @@ impl Device {
 
     pub(crate) fn records(&mut self) -> Result<Vec<Record>> {
         let mut bytes = Vec::with_capacity(1 << 20);
-        self.0.read_to_end(&mut bytes).map_err(explain)?;
+        self.0.rewind().and_then(|()| self.0.read_to_end(&mut bytes)).map_err(explain)?;
         let (mut rest, mut records) = (&bytes[..], Vec::new());
         while !rest.is_empty() {
             records.push(take_record(&mut rest).ok_or(Error::kernel(DEVICE, "a record is cut"))?);

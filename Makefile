@@ -29,11 +29,11 @@ test: setup
 	cargo test --locked --workspace --no-fail-fast
 
 test-full: setup
-	@scripts/setup kernel full
+	@scripts/setup kernel servers full
 	cargo test --locked --workspace --no-fail-fast -- --include-ignored
 
 bench: setup
-	@scripts/setup kernel
+	@scripts/setup kernel servers
 	cargo bench --locked --workspace --no-fail-fast --bench '*'
 
 lint:

@@ -7,10 +7,11 @@
  *	workload udp NAMESPACE
  *	workload ioctl DEVICE
  *	workload syscalls | forks | pipes
+ *	workload command SHELL-COMMAND
  *
  * Each does a fixed amount of work and never waits. Prints the instructions of
  * the best round, and then, from further rounds, the number of samples: in all,
- * in modules, and in the idle task. The rounds of forks are too long to sample.
+ * in modules, and in the idle task. Forks and commands are not sampled.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -23,6 +24,7 @@
 #include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -300,6 +302,14 @@ static void pipes_round(void)
 	}
 }
 
+static const char *command;
+
+static void command_round(void)
+{
+	if (system(command))
+		errx(1, "%s has failed", command);
+}
+
 int main(int count, char **words)
 {
 	void (*round)(void);
@@ -322,12 +332,17 @@ int main(int count, char **words)
 		print_best_time(forks_round, 2);
 		putchar('\n');
 		return 0;
+	} else if (count == 3 && !strcmp(words[1], "command")) {
+		command = words[2];
+		print_best_time(command_round, 4);
+		putchar('\n');
+		return 0;
 	} else if (count == 2 && !strcmp(words[1], "pipes")) {
 		start_echo();
 		round = pipes_round;
 	} else {
 		errx(2, "usage: workload files FOLDER | frames CARD CARD | udp NAMESPACE | ioctl DEVICE | "
-			"syscalls | forks | pipes");
+			"syscalls | forks | pipes | command SHELL-COMMAND");
 	}
 	print_best_time(round, TIMED_ROUNDS);
 	print_samples(round);

@@ -26,7 +26,7 @@ viewed() {
 # await_sleeper NAME: until that program waits on the FIFO, or for a long while.
 await_sleeper() {
 	for _ in $(seq 300); do
-		grep -qs pipe_read "/proc/$(pidof -s "$1")/wchan" && break
+		grep -qs pipe_read "/proc/$(pidof "$1")/wchan" && break
 		sleep 0.1
 	done
 }

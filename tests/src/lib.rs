@@ -14,6 +14,7 @@ mod keys;
 mod payload;
 mod peer;
 mod rewrite;
+mod servers;
 mod system;
 mod workloads;
 
@@ -28,5 +29,6 @@ pub use keys::{KeyPair, openssl};
 pub use payload::Payload;
 pub use peer::copy_with_objcopy;
 pub use rewrite::{Rewrite, rewritten_modules};
+pub use servers::Servers;
 pub use system::System;
 pub use workloads::{MOUSE_EVENTS, Recordings};

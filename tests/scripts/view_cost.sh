@@ -1,0 +1,19 @@
+# shellcheck shell=dash
+# view_cost.sh WORKLOAD: prints the instructions of its best round. Server and client both run here.
+# shellcheck source=/dev/null
+. /servers.sh
+
+ask_web() {
+	workload command 'ab -q -n 1000 -c 8 http://127.0.0.1/ >/dev/null'
+}
+
+ask_redis() {
+	workload command 'redis-benchmark -n 3000 -c 8 -t incr -q >/dev/null'
+}
+
+case $1 in
+nginx) web 0 env ;;
+redis) redis 0 env ;;
+loop) workload command 'stream 20 >/dev/null' ;;
+*) workload "$1" ;;
+esac

@@ -50,6 +50,7 @@ learning() {
 }
 
 stops() {
+	earlier=$(status 'view violations')
 	has "a system call outside the view" \
 		'^137 \|view violation at __x64_sys_mkdir\+0x0/.* masked in a.view; the call fails .*\(bound, pid' \
 		"$(outcome elfsplit run --view /a.view -- /bound mkdir /made)"
@@ -71,7 +72,7 @@ stops() {
 	is "masked code in an interrupt runs" "0 fired|" "$(viewed read $CASES/interrupted)"
 	is "once" $((before + 1)) "$(cat $PARAMETERS/rare_calls)"
 	echo 0 >$PARAMETERS/is_unusual
-	is "the status counts" 7 "$(status 'view violations')"
+	is "the status counts" $((earlier + 7)) "$(status 'view violations')"
 }
 
 # In a view that has the system call, and not this driver's part of it.

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
 
-use crate::{Function, Result, services};
+use crate::patterns::SERVICES;
+use crate::{Function, Result};
 
 /// The padding before a function, through which calls enter it under call depth tracking.
 const PADDING: u32 = 16;
@@ -23,7 +24,7 @@ pub(crate) fn reach(
 ) -> Result<HashSet<Node>> {
     let mut seen: HashSet<Node> = roots.iter().copied().collect();
     let (mut reached, mut waiting) = (seen.clone(), roots);
-    let is_service = |(text, function): Node| services::is_service(texts[text].0[function].name());
+    let is_service = |(text, function): Node| SERVICES.has(texts[text].0[function].name());
     waiting.retain(|&node| !is_service(node));
     while let Some((text, function)) = waiting.pop() {
         let (functions, start) = texts[text];

@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::fd::AsRawFd;
 
 use crate::file::MAX_NAME;
-use crate::{Error, Granularity, Result, Spans, Text, View, services};
+use crate::patterns::SERVICES;
+use crate::{Error, Granularity, Result, Spans, Text, View};
 
 const DEVICE: &str = "/dev/elfsplit-view";
 const PROTOCOL: u32 = 1;
@@ -108,7 +109,7 @@ impl Device {
 
     fn send_request(&mut self, mode: u32, name: &str, texts: &[Text]) -> Result<()> {
         let mut patterns: Vec<u8> =
-            services::patterns().flat_map(|pattern| pattern.bytes().chain([0])).collect();
+            SERVICES.all.iter().flat_map(|pattern| pattern.bytes().chain([0])).collect();
         patterns.resize(patterns.len().next_multiple_of(8), 0);
         let name = name.replace(|letter: char| !letter.is_ascii_graphic(), "_");
 

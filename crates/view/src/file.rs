@@ -27,7 +27,7 @@ pub enum Granularity {
     Block,
     /// Its whole function.
     Symbol,
-    /// Its function, and all that this can call directly.
+    /// Its function, and all that its system call can reach by direct calls.
     Syscall,
 }
 

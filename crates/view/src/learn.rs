@@ -6,6 +6,7 @@ use crate::call_graph::{self, Node};
 use crate::device::Record;
 use crate::file::CORE;
 use crate::memory::Memory;
+use crate::patterns::RACES;
 use crate::symbols::Listing;
 use crate::{Device, Granularity, Result, Text, View, subsystems};
 
@@ -30,9 +31,7 @@ impl View {
         let before = self.summary().all();
         let (mut records, memory) = (device.records()?, Memory::open()?);
         self.describe(&mut records, &memory)?;
-        if self.granularity != Granularity::Block {
-            self.widen(&mut records, &memory)?;
-        }
+        self.widen(&mut records, &memory)?;
         for Record { mut text, .. } in records {
             match self.texts.iter_mut().find(|known| known.identity() == text.identity()) {
                 Some(known) => {
@@ -71,18 +70,19 @@ impl View {
             }
         }
         let mut unknown = (records.iter_mut().filter(|record| record.text.functions.is_empty()))
-            .filter_map(|record| Some((record.address?, &mut record.text)))
+            .filter_map(|record| Some((record.address?, &mut record.text, &record.spared)))
             .peekable();
         if unknown.peek().is_none() {
             return Ok(());
         }
         let listing = Listing::read()?;
         let symbols = listing.symbols()?;
-        for (start, text) in unknown {
+        for (start, text, spared) in unknown {
             let addresses = start..start + u64::from(text.size);
             text.functions = symbols.functions(addresses.clone());
             if text.name == CORE {
                 text.subsystems = subsystems::find(addresses, &symbols, memory)?;
+                subsystems::set_apart(&mut text.subsystems, spared);
                 for function in text.functions.iter_mut().filter(|it| it.1 > SUSPICIOUS_SIZE) {
                     let code = memory.read(start + u64::from(function.0), function.1 as usize)?;
                     function.1 =
@@ -93,18 +93,21 @@ impl View {
         Ok(())
     }
 
-    /// Keeps the functions that have run whole, with their cold parts or with all that they call.
+    /// Keeps more than has run, as the granularity asks.
     fn widen(&self, records: &mut [Record], memory: &Memory) -> Result<()> {
         let mut loaded: Vec<_> = records.iter_mut().filter(|it| it.address.is_some()).collect();
         let mut nodes: Vec<Node> = Vec::new();
         for (index, record) in loaded.iter().enumerate() {
             nodes.extend(functions_that_ran(record).map(|function| (index, function)));
         }
-        if self.granularity == Granularity::Syscall {
+        if self.granularity == Granularity::Block {
+            nodes.retain(|node| RACES.has(loaded[node.0].text.functions[node.1].name()));
+        } else if self.granularity == Granularity::Syscall {
             let texts = loaded.iter().filter_map(|it| Some((&it.text.functions[..], it.address?)));
             let texts: Vec<_> = texts.collect();
-            let reached = call_graph::reach(&texts, nodes, |at, size| memory.read(at, size))?;
-            nodes = reached.into_iter().collect();
+            let is_call = |node: &Node| is_system_call(texts[node.0].0[node.1].name());
+            let calls = nodes.iter().copied().filter(is_call).collect();
+            nodes.extend(call_graph::reach(&texts, calls, |at, size| memory.read(at, size))?);
         }
         for (index, Record { text, .. }) in loaded.iter_mut().enumerate() {
             let own = nodes.iter().filter(|node| node.0 == index);
@@ -112,6 +115,11 @@ impl View {
         }
         Ok(())
     }
+}
+
+fn is_system_call(name: &str) -> bool {
+    let name = name.strip_prefix("__x64_").or(name.strip_prefix("__ia32_"));
+    name.is_some_and(|name| name.starts_with("sys_") || name.starts_with("compat_sys_"))
 }
 
 /// Their places in the list. Cold parts count, and what no view masks does not.

@@ -6,7 +6,8 @@ use std::ops::Add;
 use serde::Serialize;
 
 use crate::file::CORE;
-use crate::{Function, Text, View, services};
+use crate::patterns::SERVICES;
+use crate::{Function, Text, View};
 
 /// Some code, and how much of it is kept. The padding and filling between functions is no code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -113,7 +114,7 @@ impl View {
                     text: text.name.clone(),
                     bytes,
                     kept_bytes,
-                    is_service: services::is_service(name),
+                    is_service: SERVICES.has(name),
                 })
                 .collect()
         };

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 
-use crate::Result;
 use crate::memory::Memory;
 use crate::symbols::Symbols;
+use crate::{Result, Spans};
 
 /// Two distances, to the code and to the file's name, and then the line and flags.
 const ENTRY_SIZE: usize = 12;
@@ -48,6 +48,17 @@ pub(crate) fn find(
         .collect();
     places.dedup_by_key(|(_, folder)| *folder);
     Ok(places.into_iter().map(|(offset, folder)| (offset, folder.clone())).collect())
+}
+
+/// Gives what no view masks a name of its own. It comes from every folder.
+pub(crate) fn set_apart(subsystems: &mut Vec<(u32, String)>, spared: &Spans) {
+    for span in spared.iter() {
+        let [first, end] =
+            [span.start, span.end].map(|at| subsystems.partition_point(|it| it.0 < at));
+        let next = subsystems.get(end).map(|(_, name)| (span.end, name.clone()));
+        subsystems
+            .splice(first..end, [(span.start, "(never masked)".into())].into_iter().chain(next));
+    }
 }
 
 /// `None` for a header, whose code can be anywhere.

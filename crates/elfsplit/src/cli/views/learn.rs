@@ -33,7 +33,7 @@ enum Choice {
     Block,
     /// Its whole function
     Symbol,
-    /// Its function, and all that this can call directly
+    /// Its function, and all that its system call can reach by direct calls
     Syscall,
 }
 

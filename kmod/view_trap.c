@@ -3,7 +3,7 @@
  * Decides what happens when masked code is reached.
  *
  * No task ever ends here, since it may hold any lock. Its call is refused where that is safe, and
- * otherwise finishes in the last view. The process is killed before it returns to user space.
+ * otherwise finishes in the last view. The process is killed as soon as its CPU takes interrupts.
  */
 
 #include <linux/sched/task_stack.h>

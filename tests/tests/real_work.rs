@@ -244,6 +244,7 @@ fn converted_drivers_give_stock_results() {
 
 /// Here the kernel writes code into each function's padding, and points calls at it.
 #[test]
+#[ignore = "takes minutes; make test-full runs it"]
 fn hardened_drivers_work_under_call_depth_tracking() {
     run(&stock_kernel(Series::V6_12), &Work::every_driver(), Variant::Hardened, |guest| {
         guest

@@ -95,24 +95,33 @@ static bool ends_block(const struct insn *insn)
 	}
 }
 
-/* QEMU 7.2 saves wrong flags for a trap that follows one. */
-static bool is_cmpxchg16b(const struct insn *insn)
+/* QEMU 7.2 garbles the flags if a trap returns to just before one, and an interrupt follows it. */
+static bool has_cmpxchg16b(const struct elfsplit_routine *function)
 {
-	return insn->opcode.bytes[0] == 0x0f && insn->opcode.bytes[1] == 0xc7 &&
-	       X86_MODRM_REG(insn->modrm.value) == 1;
+	const u8 *code = (const u8 *)function->start;
+
+	for (; code + 3 < (const u8 *)function->end; code++) {
+		if ((code[0] & 0xf8) == 0x48 && code[1] == 0x0f && code[2] == 0xc7 && X86_MODRM_REG(code[3]) == 1)
+			return true;
+	}
+	return false;
 }
 
 /*
  * Unmasks the instructions from an address to the next branch, in a view that is learning. Fails
- * if it takes the whole function, which ends at "end". The caller holds the lock.
+ * if it takes the whole function. The caller holds the lock.
  */
-bool elfsplit_learn_block(struct elfsplit_view_part *part, unsigned long address, unsigned long end)
+bool elfsplit_learn_block(struct elfsplit_view_part *part, unsigned long address,
+			  const struct elfsplit_routine *function)
 {
+	const unsigned long end = function->end;
 	struct insn insn;
 
+	if (address == function->start && has_cmpxchg16b(function))
+		return false;
 	do {
 		/* Behind an int3 the kernel may be patching. */
-		if (*(u8 *)address == INT3_INSN_OPCODE || !decode(&insn, address, end) || is_cmpxchg16b(&insn))
+		if (*(u8 *)address == INT3_INSN_OPCODE || !decode(&insn, address, end))
 			return false;
 		/* Other CPUs trap until the first byte is there, and then find the rest. */
 		elfsplit_reveal(part, address + 1, address + insn.length);

@@ -106,7 +106,7 @@ static void handle(struct trap *trap)
 	const unsigned long address = trap->regs->ip;
 
 	elfsplit_function_at(trap->part->text, address, &trap->function);
-	if (view->mode == ELFSPLIT_LEARN_BLOCKS && elfsplit_learn_block(trap->part, address, trap->function.end))
+	if (view->mode == ELFSPLIT_LEARN_BLOCKS && elfsplit_learn_block(trap->part, address, &trap->function))
 		return;
 	if (view->mode >= ELFSPLIT_LAST) {
 		handle_condemned(trap);

@@ -155,7 +155,8 @@ struct elfsplit_routine {
 void elfsplit_function_at(const struct elfsplit_text *text, unsigned long address,
 			  struct elfsplit_routine *function);
 void elfsplit_complete_instructions(const struct elfsplit_text *text, unsigned long *kept);
-bool elfsplit_learn_block(struct elfsplit_view_part *part, unsigned long address, unsigned long end);
+bool elfsplit_learn_block(struct elfsplit_view_part *part, unsigned long address,
+			  const struct elfsplit_routine *function);
 
 /* view_detours.c */
 

@@ -6,17 +6,16 @@ use product_tests::{Servers, assert_all_ok, stock_kernel};
 /// The least share of the core kernel that the web server's view must remove, in percent.
 const REMOVED: [(&str, f64); 3] = [("block", 94.0), ("symbol", 89.0), ("syscall", 82.0)];
 
+/// Side by side, and with the same kinds of output, as they will serve.
 const LEARN: &str = r#"
-    for granularity in block symbol syscall; do
-        runs=2
-        [ $granularity = block ] && runs=4
-        for _ in $(seq $runs); do
-            web 1000 elfsplit learn -o /views/web.$granularity --granularity $granularity -- >&2
-        done
-    done
-    for _ in 1 2; do
-        redis 2000 elfsplit learn -o /views/redis -- >&2
-        loop 20 elfsplit learn -o /views/loop --granularity block -- >&2
+    for granularity in block block block block symbol symbol syscall syscall; do
+        web 1000 elfsplit learn -o /views/web.$granularity --granularity $granularity -- >/tmp/web &
+        if [ $granularity = block ]; then
+            redis 1000 elfsplit learn -o /views/redis -- >/tmp/redis &
+            loop 20 elfsplit learn -o /views/loop --granularity block -- >/tmp/loop &
+        fi
+        wait
+        grep run /tmp/web >&2
     done"#;
 
 const SERVE: &str = r#"

@@ -59,7 +59,8 @@ fn targets(code: &[u8], address: u64) -> Vec<u64> {
     targets
 }
 
-fn node_at(texts: &[Loaded], address: u64) -> Option<Node> {
+/// The function that an address is in, or in whose padding.
+pub(crate) fn node_at(texts: &[Loaded], address: u64) -> Option<Node> {
     texts.iter().enumerate().find_map(|(text, (functions, start))| {
         let offset = u32::try_from(address.checked_sub(*start)?).ok()?;
         let index = functions.partition_point(|function| function.range().end <= offset);

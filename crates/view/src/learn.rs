@@ -1,14 +1,11 @@
 //! Adds what a run has reached to a view.
 
-use std::collections::HashSet;
-
-use crate::call_graph::{self, Node};
 use crate::device::Record;
 use crate::file::CORE;
 use crate::memory::Memory;
-use crate::patterns::RACES;
 use crate::symbols::Listing;
-use crate::{Device, Granularity, Result, Text, View, subsystems};
+use crate::widen::widen;
+use crate::{Device, Result, Text, View, subsystems};
 
 /// A function this large may be a small one with a section's filling behind it.
 const SUSPICIOUS_SIZE: u32 = 16 << 10;
@@ -31,7 +28,7 @@ impl View {
         let before = self.summary().all();
         let (mut records, memory) = (device.records()?, Memory::open()?);
         self.describe(&mut records, &memory)?;
-        self.widen(&mut records, &memory)?;
+        widen(&mut records, self.granularity, &memory)?;
         for Record { mut text, .. } in records {
             match self.texts.iter_mut().find(|known| known.identity() == text.identity()) {
                 Some(known) => {
@@ -92,47 +89,4 @@ impl View {
         }
         Ok(())
     }
-
-    /// Keeps more than has run, as the granularity asks.
-    fn widen(&self, records: &mut [Record], memory: &Memory) -> Result<()> {
-        let mut loaded: Vec<_> = records.iter_mut().filter(|it| it.address.is_some()).collect();
-        let mut nodes: Vec<Node> = Vec::new();
-        for (index, record) in loaded.iter().enumerate() {
-            nodes.extend(functions_that_ran(record).map(|function| (index, function)));
-        }
-        if self.granularity == Granularity::Block {
-            nodes.retain(|node| RACES.has(loaded[node.0].text.functions[node.1].name()));
-        } else if self.granularity == Granularity::Syscall {
-            let texts = loaded.iter().filter_map(|it| Some((&it.text.functions[..], it.address?)));
-            let texts: Vec<_> = texts.collect();
-            let is_call = |node: &Node| is_system_call(texts[node.0].0[node.1].name());
-            let calls = nodes.iter().copied().filter(is_call).collect();
-            nodes.extend(call_graph::reach(&texts, calls, |at, size| memory.read(at, size))?);
-        }
-        for (index, Record { text, .. }) in loaded.iter_mut().enumerate() {
-            let own = nodes.iter().filter(|node| node.0 == index);
-            text.kept.add(own.map(|node| text.functions[node.1].range()));
-        }
-        Ok(())
-    }
-}
-
-fn is_system_call(name: &str) -> bool {
-    let name = name.strip_prefix("__x64_").or(name.strip_prefix("__ia32_"));
-    name.is_some_and(|name| name.starts_with("sys_") || name.starts_with("compat_sys_"))
-}
-
-/// Their places in the list. Cold parts count, and what no view masks does not.
-fn functions_that_ran(record: &Record) -> impl Iterator<Item = usize> {
-    let (functions, kept) = (&record.text.functions, &record.text.kept);
-    let has_run = |index: &usize| {
-        let range = functions[*index].range();
-        kept.bytes_in(range.clone()) > 0 && record.spared.bytes_in(range) == 0
-    };
-    let ran: Vec<_> = (0..functions.len()).filter(has_run).collect();
-    let names: HashSet<_> = ran.iter().map(|&index| functions[index].name()).collect();
-    let cold = (0..functions.len()).filter(move |&index| {
-        functions[index].name().strip_suffix(".cold").is_some_and(|parent| names.contains(parent))
-    });
-    ran.into_iter().chain(cold)
 }

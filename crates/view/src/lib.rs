@@ -5,6 +5,7 @@
 mod call_graph;
 mod device;
 mod file;
+mod holes;
 mod learn;
 mod memory;
 mod patterns;
@@ -13,6 +14,7 @@ mod running;
 mod spans;
 mod subsystems;
 mod symbols;
+mod widen;
 
 use std::io;
 

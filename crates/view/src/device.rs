@@ -45,12 +45,17 @@ pub(crate) struct Record {
 }
 
 /// The open device. A view that it has installed stays at least until this is dropped.
-pub struct Device(File);
+pub struct Device {
+    file: File,
+    /// Whether its view began empty, so that all that it keeps has run.
+    pub(crate) is_learning: bool,
+}
 
 impl Device {
     /// Opens it, which needs root.
     pub fn open() -> Result<Self> {
-        File::options().read(true).write(true).open(DEVICE).map(Device).map_err(|error| {
+        let file = File::options().read(true).write(true).open(DEVICE);
+        file.map(|file| Device { file, is_learning: false }).map_err(|error| {
             let cause = match error.kind() {
                 ErrorKind::NotFound => "missing; load elfsplit.ko, on a stock x86-64 kernel".into(),
                 ErrorKind::PermissionDenied => {
@@ -71,6 +76,7 @@ impl Device {
     /// Installs a view that keeps nothing, and unmasks all that is reached.
     pub fn start_learning(&mut self, name: &str, granularity: Granularity) -> Result<()> {
         let mode = if granularity == Granularity::Block { LEARN_BLOCKS } else { LEARN_FUNCTIONS };
+        self.is_learning = true;
         self.send_request(mode, name, &[])
     }
 
@@ -99,7 +105,7 @@ impl Device {
 
     pub(crate) fn records(&mut self) -> Result<Vec<Record>> {
         let mut bytes = Vec::with_capacity(1 << 20);
-        self.0.rewind().and_then(|()| self.0.read_to_end(&mut bytes)).map_err(explain)?;
+        self.file.rewind().and_then(|()| self.file.read_to_end(&mut bytes)).map_err(explain)?;
         let (mut rest, mut records) = (&bytes[..], Vec::new());
         while !rest.is_empty() {
             records.push(take_record(&mut rest).ok_or(Error::kernel(DEVICE, "a record is cut"))?);
@@ -136,7 +142,7 @@ impl Device {
         let mut command = Vec::new();
         put_words(&mut command, [PROTOCOL, verb as u32, descriptor, 0]);
         command.extend(rest);
-        self.0.write_all(&command)
+        self.file.write_all(&command)
     }
 }
 

@@ -5,7 +5,7 @@ use crate::file::CORE;
 use crate::memory::Memory;
 use crate::symbols::Listing;
 use crate::widen::widen;
-use crate::{Device, Result, Text, View, subsystems};
+use crate::{Device, Granularity, Result, Text, View, subsystems};
 
 /// A function this large may be a small one with a section's filling behind it.
 const SUSPICIOUS_SIZE: u32 = 16 << 10;
@@ -28,7 +28,10 @@ impl View {
         let before = self.summary().all();
         let (mut records, memory) = (device.records()?, Memory::open()?);
         self.describe(&mut records, &memory)?;
-        widen(&mut records, self.granularity, &memory)?;
+        // An audit unmasks whole functions, and side paths of side paths would have no end.
+        if device.is_learning || self.granularity != Granularity::Block {
+            widen(&mut records, self.granularity, &memory)?;
+        }
         for Record { mut text, .. } in records {
             match self.texts.iter_mut().find(|known| known.identity() == text.identity()) {
                 Some(known) => {

@@ -71,8 +71,8 @@ fn learning(series: Series, servers: &Servers) -> bool {
     for name in GRANULARITIES {
         script += &format!(
             "now; web 10000 elfsplit learn -o /views/web.{name} --granularity {name} -- >/dev/null; now
-            elfsplit bind --view /views/web.{name} /usr/local/bin/nginx; web 1000 env >/dev/null
-            sed -n 's/.*name=web.{name} mode=enforce.* memory_kib=\\([0-9]*\\) grown_bytes=\\([0-9]*\\).*/\\1\\n\\2/p' $SPLIT/status
+            elfsplit bind --audit --view /views/web.{name} /usr/local/bin/nginx; web 1000 env >/dev/null
+            sed -n 's/.*name=web.{name} mode=audit.* memory_kib=\\([0-9]*\\) grown_bytes=\\([0-9]*\\).*/\\1\\n\\2/p' $SPLIT/status
             elfsplit bind --remove /usr/local/bin/nginx; sleep 5\n"
         );
     }

@@ -11,24 +11,48 @@ use elfmodel::tables::{self, raw};
 use elfmodel::{Error, Result};
 
 use crate::flow;
+use crate::word::Word;
 use decode::{SectionDecoder, Validity};
 
 /// The code at which the kernel resumes after a fault.
 const FIXUPS: &str = ".fixup";
 
+/// Revises how the symbols have cut a section, in view of its words.
+type Join = fn(Vec<Extent>, &[Word]) -> Vec<Extent>;
+
 /// Lifts every instruction of an object, and ties every kernel table to them.
 pub fn lift(object: Object) -> Result<Program> {
-    lift_with(object, discover::name_functions)
+    lift_with(object, discover::name_functions, |extents, _| extents)
 }
 
 /// The same for a whole kernel, which has its symbols, and code between its functions.
 pub(crate) fn lift_kernel(object: Object) -> Result<Program> {
-    lift_with(object, |_, _| {})
+    lift_with(object, |_, _| {}, join_at_slots)
+}
+
+/// Makes one of two functions where the first word of the second is a delay slot of the first.
+fn join_at_slots(extents: Vec<Extent>, words: &[Word]) -> Vec<Extent> {
+    let lacks_slot = |extent: &&mut Extent| {
+        let last = words[..extent.body.end as usize / 4].last();
+        extent.is_function && last.is_some_and(|word| word.branch().is_some())
+    };
+    let mut joined = Vec::<Extent>::with_capacity(extents.len());
+    for extent in extents {
+        match joined.last_mut().filter(lacks_slot) {
+            Some(before) if extent.is_function => {
+                before.body.end = extent.body.end;
+                before.symbols.extend(extent.symbols);
+            }
+            _ => joined.push(extent),
+        }
+    }
+    joined
 }
 
 fn lift_with(
     mut object: Object,
     name_functions: fn(&mut Object, &[raw::RawTable]),
+    join: Join,
 ) -> Result<Program> {
     let is_ragged = |section: &&elfmodel::elf::Section| {
         section.is_code() && !section.data.len().is_multiple_of(4)
@@ -43,7 +67,7 @@ fn lift_with(
     let mut program = Program::new(object);
     for (section, symbols) in program.object.section_ids().zip(symbols) {
         if program.object[section].is_code() {
-            lift_section(&mut program, section, &symbols, &mut validity)?;
+            lift_section(&mut program, section, &symbols, join, &mut validity)?;
         }
     }
     let origins = Origins::new(&program);
@@ -59,6 +83,7 @@ fn lift_section(
     program: &mut Program,
     section: SectionId,
     symbols: &[SymbolId],
+    join: Join,
     validity: &mut Validity,
 ) -> Result<()> {
     let data = std::mem::take(&mut program.object[section].data);
@@ -71,6 +96,7 @@ fn lift_section(
         let place = format!("{}+{:#x}", program.object[section].name, extent.body.start);
         return Err(Error::Code { place, cause: "a function starts or ends inside a word".into() });
     }
+    let extents = join(extents, &words);
     halves::complete(&program.object, section, &mut relocations, &extents)?;
     relocations.sort_by_key(|relocation| relocation.offset);
 

@@ -107,7 +107,8 @@ fn check_neighbours(subject: &Subject, layout: &Layout, report: &mut Report) {
 
 /// A function may end in a call that does not return. So may the first half of one that was cut
 /// in two, and so a start that is only claimed needs another witness: a reference, or that it
-/// reads `$ra`, which after a call would lead back to the same place.
+/// reads `$ra`, which after a call would lead back to the same place, or that the original
+/// gives the size of the function before it.
 pub fn runs_on(program: &Program, index: usize) -> bool {
     let Some([piece, next]) = program.pieces.get(index..index + 2) else { return false };
     let is_code = |&word: &usize| program.text.words[word] != 0;
@@ -115,6 +116,7 @@ pub fn runs_on(program: &Program, index: usize) -> bool {
     let last = last - usize::from(program.is(last, mark::SLOT));
     let is_doubtful = next.kind == PieceKind::Function
         && !next.is_attested
+        && piece.names.iter().all(|name| name.is_claimed || name.size == 0)
         && program.live_before(next.words.start) & bit(RA) == 0
         && next.names.iter().all(|name| name.is_claimed);
     let goes_on = match program.insns[last].transfer {

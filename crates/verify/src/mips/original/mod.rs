@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 pub use pieces::{Name, Piece, PieceKind};
 
 use super::decode::{Decoder, Insn, Via, rs};
-use super::encode::{RA, T9};
+use super::encode::{RA, T9, bit};
 use super::text::{NONE, Text};
 use crate::elf::{Elf, Place, Target};
 use crate::report::Report;
@@ -145,6 +145,17 @@ impl<'a> Program<'a> {
 
     fn calls_mcount(&self, word: usize) -> bool {
         self.is(word, mark::MCOUNT) && self.target(word) == Some(MCOUNT)
+    }
+
+    /// Whether this is the tracer's call in code that no path reaches, where no register is known.
+    pub fn is_dead_mcount_call(&self, word: usize) -> bool {
+        if !self.is(word, mark::MCOUNT) || self.is(word, mark::REACHED) {
+            return false;
+        }
+        let register = rs(self.text.words[word]);
+        let mut before = (0..word).rev().take_while(|&it| self.is(it, mark::MCOUNT));
+        let writer = before.find(|&it| self.insns[it].writes & bit(register) != 0);
+        writer.and_then(|it| self.text.field(it)).is_some_and(|it| it.target == MCOUNT)
     }
 
     /// The register of a `jr` that is not known, and is no return.

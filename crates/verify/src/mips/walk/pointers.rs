@@ -23,6 +23,7 @@ impl Reader<'_, '_> {
         let Some(target) = program.known_target(word) else {
             let is_return = !links && program.unknown_jump(word).is_none();
             return match is_plain {
+                _ if program.is_dead_mcount_call(word) => self.unchanged(branch),
                 _ if !self.hardenings.fptr || is_return || program.jumps_through_table(word) => {
                     self.unchanged(branch)
                 }

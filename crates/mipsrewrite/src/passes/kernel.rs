@@ -11,7 +11,7 @@ use rewrite::kernel::{copy, crossings, exclusion, keep_inner_alignment};
 use rewrite::split::{Descriptor, Emitter, Outcome, Plan, Request, Splitter, align_section};
 use rewrite::{Context, Stuck};
 
-use super::split::{Checks, describe_frames, plan_without};
+use super::split::{Checks, FRAMES, plan_without};
 use crate::asm::Asm;
 use crate::layout::{Reach, lay_out};
 use crate::lift::lift_kernel;
@@ -30,7 +30,11 @@ pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, 
 struct Kernel;
 
 impl Splitter for Kernel {
-    fn lift<'a>(&self, object: Object<'a>) -> Result<Program<'a>> {
+    fn lift<'a>(&self, mut object: Object<'a>) -> Result<Program<'a>> {
+        // The kernel's link discards this table, and `ld -r` leaves wild addresses in it.
+        for frames in object.sections.iter_mut().filter(|section| section.name == FRAMES.0) {
+            (frames.data, frames.relocations) = Default::default();
+        }
         let mut program = lift_kernel(object)?;
         glue_at_labels(&mut program);
         Ok(program)
@@ -49,7 +53,6 @@ impl Splitter for Kernel {
     ) -> Result<Copies> {
         let crossings = crossings::find(&context.program)?;
         let copies = copy(&mut context.program, plan, descriptor);
-        describe_frames(&mut context.program, &copies);
         let mut patches = crossings::jumps(
             &mut context.program,
             &crossings,

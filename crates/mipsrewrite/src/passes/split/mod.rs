@@ -21,7 +21,7 @@ use crate::layout::{Reach, lay_out};
 use crate::word::Word;
 
 /// The section that describes each function's frame to debuggers, and the bytes of an entry.
-const FRAMES: (&str, usize) = (".pdr", 32);
+pub(super) const FRAMES: (&str, usize) = (".pdr", 32);
 
 /// Splits an uncompressed module or object.
 pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, Outcome)> {
@@ -74,7 +74,7 @@ pub(super) fn plan_without(
 }
 
 /// Gives each copy the entry that its function has.
-pub(super) fn describe_frames(program: &mut Program, copies: &Copies) {
+fn describe_frames(program: &mut Program, copies: &Copies) {
     let (name, size) = FRAMES;
     for index in 0..program.pointers.len() {
         let pointer = program.pointers[index];

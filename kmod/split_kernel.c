@@ -84,6 +84,43 @@ bool elfsplit_vector_is_bound(int vector)
 	       (!IS_ERR_OR_NULL(desc) && elfsplit_list_has(&elfsplit_irqs, irq_desc_get_irq(desc)));
 }
 
+#else
+
+/* Loads the hardened copy's address for each import that elfsplit has marked as only called. */
+static void link_calls(const Elf32_Shdr *table, const Elf32_Sym *symbols, void *code)
+{
+	const Elf32_Rel *relocation = (const Elf32_Rel *)table->sh_addr;
+	const Elf32_Rel *end = relocation + table->sh_size / sizeof(*relocation);
+
+	for (; relocation < end; relocation++) {
+		const Elf32_Sym *symbol = &symbols[ELF32_R_SYM(relocation->r_info)];
+		u32 *word = code + relocation->r_offset, copy;
+
+		if (symbol->st_shndx != SHN_UNDEF || ELF32_ST_TYPE(symbol->st_info) != STT_FUNC)
+			continue;
+		copy = (u32)elfsplit_copy_of((void *)symbol->st_value);
+		if (ELF32_R_TYPE(relocation->r_info) == R_MIPS_HI16)
+			*word = (*word & 0xffff0000) | (copy + 0x8000) >> 16;
+		else if (ELF32_R_TYPE(relocation->r_info) == R_MIPS_LO16)
+			*word = (*word & 0xffff0000) | (copy & 0xffff);
+	}
+}
+
+/* Makes a split module's hardened code call the kernel's. The caches are flushed after this. */
+void elfsplit_link_imports(const Elf32_Shdr *sections, const char *names, unsigned int count)
+{
+	const Elf32_Shdr *table, *code;
+
+	for (table = sections; table < sections + count; table++) {
+		if (table->sh_type != SHT_REL || table->sh_info >= count || table->sh_link >= count)
+			continue;
+		code = &sections[table->sh_info];
+		if (!strcmp(names + code->sh_name, ".text.hdn"))
+			link_calls(table, (const Elf32_Sym *)sections[table->sh_link].sh_addr,
+				   (void *)code->sh_addr);
+	}
+}
+
 #endif
 
 /* The current task has new credentials. */

@@ -50,7 +50,8 @@ split_kernel() {
 		"$(try bad_callback hardened)"
 	is "split_harden" "0 1" "$(cat /proc/self/split_harden) $(hardened cat /proc/self/split_harden)"
 	echo >$TRACING/set_ftrace_filter
-	work='uname >/dev/null; trap true USR1; kill -USR1 $$'
+	# The shell runs its own applets without an execve.
+	work='/bin/sh -c uname >/dev/null; trap true USR1; kill -USR1 $$'
 	lacks "an unbound process runs no hardened code" __hdn "$(traced "$work")"
 	functions=$(traced "$work" hardened)
 	for function in sys_newuname sys_execve kernel_clone handle_mm_fault get_signal do_exit; do

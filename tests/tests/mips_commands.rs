@@ -108,6 +108,25 @@ fn inspect_knows_each_form_and_none_is_rewritten_twice() {
 }
 
 #[test]
+fn a_kernel_may_share_a_delay_slot_between_functions_and_have_wild_frame_entries() {
+    let folder = scratch_folder();
+    let (original, output) = (folder.path().join("kernel.o"), folder.path().join("split.o"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/objects/tiny_kernel_mips.s");
+    run_on_host(Command::new("mips-linux-gnu-as").args(["-mips32r2", source, "-o"]).arg(&original));
+    let bytes = fs::read(original).or_fail();
+    let split = elfsplit::split_kernel(&bytes, &SplitOptions::default()).or_fail();
+    assert_eq!((split.report.hardened, split.report.left_alone.len()), (1, 1));
+
+    fs::write(&output, split.bytes).or_fail();
+    let symbols = run_on_host(Command::new("mips-linux-gnu-nm").arg(output));
+    let address = |name| {
+        let line = symbols.lines().find(|line| line.ends_with(name)).expect("the symbol");
+        u32::from_str_radix(&line[..8], 16).or_fail()
+    };
+    assert_eq!(address(" second"), address(" first") + 4);
+}
+
+#[test]
 fn damaged_modules_are_refused_or_rewritten_and_never_panic() {
     let module = fs::read(module_of(&mips_kernel(), "romfs")).or_fail();
     let mut random = fastrand::Rng::with_seed(6);

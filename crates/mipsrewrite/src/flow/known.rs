@@ -54,20 +54,24 @@ pub(super) fn branches(program: &Program, routine: &Routine) -> Vec<(usize, Targ
     while let Some(head) = search.pending.pop_first() {
         search.run(head, &is_head, &mut values);
     }
-    let is_callee = |target: Target| match target {
-        Target::Symbol { symbol, addend } => {
-            addend == 0 && program.object[symbol].place == Place::Undefined
-        }
-        Target::Code { .. } => program.entered_function(target).is_some(),
-    };
     let known = values
         .into_iter()
         .enumerate()
         .filter(|&(number, value)| value & 1 == 1 && is_indirect(&routine.nodes[number]));
     known
         .map(|(number, value)| (number, search.addresses[value as usize / 2 - 1]))
-        .filter(|&(_, target)| is_callee(target))
+        .filter(|&(_, target)| is_callee(program, target))
         .collect()
+}
+
+/// Whether an address is that of an import, or a function's entry.
+pub(super) fn is_callee(program: &Program, target: Target) -> bool {
+    match target {
+        Target::Symbol { symbol, addend } => {
+            addend == 0 && program.object[symbol].place == Place::Undefined
+        }
+        Target::Code { .. } => program.entered_function(target).is_some(),
+    }
 }
 
 fn forget(state: &mut State, mut registers: Registers) {

@@ -39,7 +39,7 @@ fn mark_mere_callees(program: &mut Program, routine: &Routine) {
     let mut escapes = None;
     for (number, node) in routine.nodes.iter().enumerate() {
         let is_entry = |operand: &&Operand| {
-            operand.role == Role::Address && program.entered_function(operand.target).is_some()
+            operand.role == Role::Address && known::is_callee(program, operand.target)
         };
         let Some(&Operand { field, kind, .. }) = program.operands(&node.insn).iter().find(is_entry)
         else {

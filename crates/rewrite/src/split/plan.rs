@@ -241,8 +241,8 @@ fn obstacle(program: &Program, id: PieceId) -> Option<Reason> {
     }
     for &(symbol, mark) in &piece.symbols {
         let symbol = &program.object[symbol];
-        if let Mark::Inner(label, _) = mark
-            && label != piece.entry()
+        if let Mark::Inner(label, delta) = mark
+            && (label, delta) != (piece.entry(), 0)
             && (symbol.kind == STT_FUNC
                 || symbol.binding != STB_LOCAL && !program.object.is_module())
         {

@@ -70,6 +70,7 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
         checks::coverage::check(&subject, &layout, &mut report);
         checks::references::check(&subject, &layout, &mut report);
         checks::entries::check(&subject, &layout, &mut report);
+        checks::imports::check(&subject, &mut report);
         checks::probes::check(&subject, &layout, &mut report);
         checks::tables::check(&subject, &layout, &mut report);
         checks::data::check(&subject, &layout, &mut report);

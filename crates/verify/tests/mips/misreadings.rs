@@ -82,3 +82,23 @@ fn a_claimed_function_that_cuts_a_real_one_is_found() {
         sample.misread(BREAK, marker(0)).finding(violation);
     }
 }
+
+#[test]
+fn only_imports_that_are_merely_called_get_the_type_of_a_function() {
+    for tools in TOOLS {
+        let sample = Sample::new(assemble(tools, "imports", &[]), Rewrite::Split);
+        let elf = sample.output.elf();
+        let marked = elf.syms.iter().filter(|it| it.is_import() && it.is_function());
+        assert_eq!(marked.map(|it| &elf.strtab[it.st_name]).collect::<Vec<_>>(), ["called"]);
+        for escape in [STORES_S0, PASSES_S0] {
+            sample.misread(marker(1), escape).finding(Violation::BadSymbol("called".into()));
+        }
+    }
+}
+
+#[test]
+fn stripped_functions_that_nothing_names_are_no_finding() {
+    for tools in TOOLS {
+        Sample::new(assemble(tools, "unused", &["--strip-unneeded"]), Rewrite::Split);
+    }
+}

@@ -1,6 +1,7 @@
 //! Gives each function a hardened copy.
 
 mod gate;
+mod imports;
 mod rules;
 
 use std::collections::HashSet;
@@ -45,6 +46,7 @@ impl Splitter for Module {
         plan: &Plan,
         descriptor: Descriptor,
     ) -> Result<Copies> {
+        imports::mark(&mut context.program);
         let (originals, copies) = rewrite::split::copy(&mut context.program, plan, descriptor);
         describe_frames(&mut context.program, &copies);
         let mut checks = Checks::new(&context.program);

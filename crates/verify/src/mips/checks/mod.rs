@@ -3,6 +3,7 @@
 pub mod coverage;
 pub mod data;
 pub mod entries;
+pub mod imports;
 pub mod probes;
 pub mod references;
 pub mod sections;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use goblin::elf::sym::STB_LOCAL;
 
+use super::imports::is_marked_anew;
 use super::references::landing;
 use super::sections::is_runtime_import;
 use crate::checks::imports::{DEPENDS, MODINFO, VERSIONS};
@@ -80,7 +81,9 @@ fn follows(subject: &Subject, layout: &Layout, old: &Symbol, new: &Symbol) -> bo
         }
         _ => (old.value, old.size) == (new.value, new.size),
     };
-    is_placed && (old.info, old.other) == (new.info, new.other)
+    is_placed
+        && old.other == new.other
+        && (old.info == new.info || is_marked_anew(subject, old, new))
 }
 
 /// Where the copy of a symbol in code starts, and the two sizes that it may have.

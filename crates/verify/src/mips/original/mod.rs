@@ -135,7 +135,8 @@ impl<'a> Program<'a> {
     pub fn known_target(&self, word: usize) -> Option<Target<'a>> {
         self.insns[word].transfer.filter(|transfer| transfer.via == Via::Register)?;
         let field = self.text.fields.get(self.operands[word] as usize)?;
-        field.is_low().then_some(field.target)
+        let is_past_import = matches!(field.target, Target::Import(_, addend) if addend != 0);
+        (field.is_low() && !is_past_import).then_some(field.target)
     }
 
     /// The target of a branch, if it is direct or its register is known.

@@ -1,6 +1,7 @@
 //! Gives each function a hardened copy.
 
 mod gate;
+mod imports;
 mod rules;
 
 use std::collections::HashSet;
@@ -21,7 +22,7 @@ use crate::layout::{Reach, lay_out};
 use crate::word::Word;
 
 /// The section that describes each function's frame to debuggers, and the bytes of an entry.
-const FRAMES: (&str, usize) = (".pdr", 32);
+pub(super) const FRAMES: (&str, usize) = (".pdr", 32);
 
 /// Splits an uncompressed module or object.
 pub fn split<'a>(bytes: &'a [u8], request: &mut Request) -> Result<(Object<'a>, Outcome)> {
@@ -45,6 +46,7 @@ impl Splitter for Module {
         plan: &Plan,
         descriptor: Descriptor,
     ) -> Result<Copies> {
+        imports::mark(&mut context.program);
         let (originals, copies) = rewrite::split::copy(&mut context.program, plan, descriptor);
         describe_frames(&mut context.program, &copies);
         let mut checks = Checks::new(&context.program);
@@ -74,7 +76,7 @@ pub(super) fn plan_without(
 }
 
 /// Gives each copy the entry that its function has.
-pub(super) fn describe_frames(program: &mut Program, copies: &Copies) {
+fn describe_frames(program: &mut Program, copies: &Copies) {
     let (name, size) = FRAMES;
     for index in 0..program.pointers.len() {
         let pointer = program.pointers[index];

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 pub use pieces::{Name, Piece, PieceKind};
 
 use super::decode::{Decoder, Insn, Via, rs};
-use super::encode::{RA, T9};
+use super::encode::{RA, T9, bit};
 use super::text::{NONE, Text};
 use crate::elf::{Elf, Place, Target};
 use crate::report::Report;
@@ -135,7 +135,8 @@ impl<'a> Program<'a> {
     pub fn known_target(&self, word: usize) -> Option<Target<'a>> {
         self.insns[word].transfer.filter(|transfer| transfer.via == Via::Register)?;
         let field = self.text.fields.get(self.operands[word] as usize)?;
-        field.is_low().then_some(field.target)
+        let is_past_import = matches!(field.target, Target::Import(_, addend) if addend != 0);
+        (field.is_low() && !is_past_import).then_some(field.target)
     }
 
     /// The target of a branch, if it is direct or its register is known.
@@ -145,6 +146,17 @@ impl<'a> Program<'a> {
 
     fn calls_mcount(&self, word: usize) -> bool {
         self.is(word, mark::MCOUNT) && self.target(word) == Some(MCOUNT)
+    }
+
+    /// Whether this is the tracer's call in code that no path reaches, where no register is known.
+    pub fn is_dead_mcount_call(&self, word: usize) -> bool {
+        if !self.is(word, mark::MCOUNT) || self.is(word, mark::REACHED) {
+            return false;
+        }
+        let register = rs(self.text.words[word]);
+        let mut before = (0..word).rev().take_while(|&it| self.is(it, mark::MCOUNT));
+        let writer = before.find(|&it| self.insns[it].writes & bit(register) != 0);
+        writer.and_then(|it| self.text.field(it)).is_some_and(|it| it.target == MCOUNT)
     }
 
     /// The register of a `jr` that is not known, and is no return.

@@ -8,14 +8,11 @@ const REMOVED: [(&str, f64); 3] = [("block", 94.0), ("symbol", 89.0), ("syscall"
 
 /// Side by side, and with the same kinds of output, as they will serve.
 const LEARN: &str = r#"
-    for granularity in block block block block symbol symbol syscall syscall; do
-        web 1000 elfsplit learn -o /views/web.$granularity --granularity $granularity -- >/tmp/web &
-        if [ $granularity = block ]; then
-            redis 1000 elfsplit learn -o /views/redis -- >/tmp/redis &
-            loop 20 elfsplit learn -o /views/loop --granularity block -- >/tmp/loop &
-        fi
+    for _ in 1 2 3; do
+        web 1000 elfsplit learn -o /views/web.$GRANULARITY --granularity $GRANULARITY -- >/tmp/web &
+        redis 1000 elfsplit learn -o /views/redis -- >/tmp/redis &
+        loop 20 elfsplit learn -o /views/loop --granularity block -- >/tmp/loop &
         wait
-        grep run /tmp/web >&2
     done"#;
 
 const SERVE: &str = r#"
@@ -33,30 +30,30 @@ const SERVE: &str = r#"
     is "all is served" "web 10000 redis 10000 stream 2000" "$(cat /tmp/web /tmp/redis /tmp/loop | xargs)"
     is "no stop" "0 " "$(status 'view violations') $(dmesg | grep 'view violation')""#;
 
-fn learn_and_serve(series: Series, boots: [(&str, &str); 3]) {
+/// Each granularity is learned in a boot without PTI, and then serves in one with this setting.
+fn learn_and_serve(series: Series, ptis: [&str; 3]) {
     let kernel = stock_kernel(series);
     let servers = Servers::new(&kernel);
-    eprint!("{}", servers.run(servers.guest().kernel_args("pti=off"), LEARN).stderr);
-    for (granularity, least) in REMOVED {
+    for ((granularity, least), pti) in REMOVED.into_iter().zip(ptis) {
+        let settings = format!("PTI={pti} GRANULARITY={granularity}");
+        servers.run(servers.guest().kernel_args("pti=off"), &format!("{settings}\n{LEARN}"));
         let removed = servers.removed_percent(&format!("web.{granularity}"));
         println!("Linux {series}: nginx by {granularity}: {removed:.2}% removed");
         assert!(removed >= least, "{granularity}: {removed}");
-    }
-    for (pti, granularity) in boots {
+
         let guest = servers.guest().cpus(2).kernel_args(&format!("pti={pti}"));
-        let script = format!("PTI={pti} GRANULARITY={granularity}\n{SERVE}");
-        assert_all_ok(&servers.run(guest, &script), 4);
+        assert_all_ok(&servers.run(guest, &format!("{settings}\n{SERVE}")), 4);
     }
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn servers_run_in_their_views_on_6_1() {
-    learn_and_serve(Series::V6_1, [("off", "block"), ("on", "symbol"), ("on", "syscall")]);
+    learn_and_serve(Series::V6_1, ["off", "on", "off"]);
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn servers_run_in_their_views_on_6_12() {
-    learn_and_serve(Series::V6_12, [("on", "block"), ("off", "symbol"), ("off", "syscall")]);
+    learn_and_serve(Series::V6_12, ["on", "off", "on"]);
 }

@@ -14,6 +14,20 @@ traced() {
 	echo >$TRACING/trace
 }
 
+# listed LIST ITEMS COMMAND...: the functions that run in any context while the list holds the items.
+listed() {
+	list=$SPLIT/$1
+	echo "$2" >"$list"
+	shift 2
+	echo >$TRACING/set_ftrace_pid
+	echo 1 >$TRACING/tracing_on
+	"$@" >/dev/null
+	echo 0 >$TRACING/tracing_on
+	echo >"$list"
+	awk '!/^#/ { print $(NF - 1) }' $TRACING/trace | sort -u | xargs
+	echo >$TRACING/trace
+}
+
 # try CASE [PREFIX...]: the exit status, the output, and what elfsplit logged.
 try() {
 	name=$1
@@ -59,6 +73,17 @@ split_kernel() {
 	done
 	lacks "and none of them as base code" \
 		'(sys_newuname|sys_execve|kernel_clone|handle_mm_fault|get_signal|do_exit)$' "$functions"
+
+	echo 'sys_newuname*' >$TRACING/set_ftrace_filter
+	is "the indirect system call, unbound" sys_newuname "$(traced indirect_uname)"
+	is "and bound" "sys_newuname__hdn Linux" "$(traced indirect_uname hardened) $(cat /tmp/output)"
+	is "a user" sys_newuname__hdn "$(listed hdn_uid_list 0 indirect_uname)"
+	echo 'icmp_rcv*' >$TRACING/set_ftrace_filter
+	ip link set lo up
+	is "an interface" icmp_rcv__hdn "$(listed hdn_napi_if_list lo ping -c 1 127.0.0.1)"
+	echo 'c0_compare_interrupt*' >$TRACING/set_ftrace_filter
+	timers=$(awk -F : '/timer/ { print $1 }' /proc/interrupts)
+	is "an interrupt" c0_compare_interrupt__hdn "$(listed hdn_irq_list "$timers" sleep 0.2)"
 	echo 1 >"$SPLIT/hdn_all"
 	is "everything hardened" "$CHECKSUM  -" "$(sh -c "$READ")"
 }

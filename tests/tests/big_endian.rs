@@ -5,8 +5,8 @@ use std::fs;
 use elfsplit::SplitOptions;
 use guest::{Architecture, Kernel, SplitKernelBuild};
 use product_tests::{
-    OrFail, Payload, Rewrite, assert_all_ok, cache, elfsplit_binary, guest_with_elfsplit,
-    rewritten_modules, run_checks, scratch_folder, succeeded, test_module,
+    OrFail, Payload, Rewrite, assert_all_ok, c_program_for, cache, elfsplit_binary,
+    guest_with_elfsplit, rewritten_modules, run_checks, scratch_folder, succeeded, test_module,
 };
 
 const CONFIG: &str = "CONFIG_BLOCK=y\nCONFIG_BLK_DEV=y\nCONFIG_BLK_DEV_RAM=y
@@ -34,7 +34,9 @@ fn check(kernel: &Kernel, more: &str, checks: usize) {
     let guest = guest_with_elfsplit(kernel).overlay(modules.path()).load("romfs").load("handover");
     let script = include_str!("../scripts/big_endian.sh");
     let script = format!("CHECKSUM={}\n{script}\n{more}\necho done", payload.checksum);
-    let guest = guest.copy(payload.romfs_image(), "/romfs.img");
+    let folder = scratch_folder();
+    let program = c_program_for(kernel.architecture(), "indirect_uname", folder.path());
+    let guest = guest.copy(payload.romfs_image(), "/romfs.img").program(program);
     assert_all_ok(&succeeded(run_checks(guest, &script)), checks);
 }
 
@@ -45,7 +47,7 @@ fn split_modules_run_on_it_and_then_it_runs_split() {
     check(&build(false), "unsplit_kernel", 9);
 
     let kernel = build(true);
-    check(&kernel, "split_kernel", 19);
+    check(&kernel, "split_kernel", 24);
     let report = fs::read(kernel.root().join("vmlinux.split.json")).or_fail();
     let report = &serde_json::from_slice::<serde_json::Value>(&report).or_fail()["inputs"][0];
     let left = report["left_alone"].as_array().expect("a list").iter();

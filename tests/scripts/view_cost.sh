@@ -3,12 +3,13 @@
 # shellcheck source=/dev/null
 . /servers.sh
 
+# One client, since the share of requests that several get in one wakeup varies from boot to boot.
 ask_web() {
-	workload command 'ab -q -n 1000 -c 8 http://127.0.0.1/ >/dev/null'
+	workload command 'ab -q -n 1000 -c 1 http://127.0.0.1/ >/dev/null'
 }
 
 ask_redis() {
-	workload command 'redis-benchmark -n 3000 -c 8 -t incr -q >/dev/null'
+	workload command 'redis-benchmark -n 3000 -c 1 -t incr -q >/dev/null'
 }
 
 case $1 in

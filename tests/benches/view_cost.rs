@@ -100,14 +100,15 @@ fn crowd(servers: &Servers) -> bool {
         free_kib
         for number in $(seq {CROWD}); do
             ln -s /v /v$number
-            elfsplit run --view /v$number -- calls wait /fifo >>/served &
+            elfsplit run --view /v$number -- calls wait /fifo >/dev/null &
+            echo $! >>/pids
             until grep -qs pipe_read /proc/$!/wchan || ! kill -0 $!; do sleep 0.05; done
         done
         free_kib
         grep -c 'mode=enforce processes=1 ' $SPLIT/status
         head -c {CROWD} /dev/zero >&5
-        wait
-        wc -c </served"#
+        for pid in $(cat /pids); do wait $pid && echo >>/served; done
+        wc -l </served"#
     );
     let outcome = servers.run(servers.guest(), &script);
     let figures: Vec<usize> =

@@ -28,8 +28,8 @@ static void leave_tables(void)
 
 struct errand {
 	struct work_struct work;
-	long (*function)(long a, long b, long c, long d);
-	long arguments[4], result;
+	typeof(&elfsplit_any_function) function;
+	long arguments[7], result;
 };
 
 static void run_errand(struct work_struct *work)
@@ -37,12 +37,13 @@ static void run_errand(struct work_struct *work)
 	struct errand *errand = container_of(work, struct errand, work);
 	const long *words = errand->arguments;
 
-	errand->result = errand->function(words[0], words[1], words[2], words[3]);
+	errand->result = errand->function(words[0], words[1], words[2], words[3], words[4], words[5], words[6]);
 }
 
-static long in_worker(long (*function)(long, long, long, long), long a, long b, long c, long d)
+static long in_worker(typeof(&elfsplit_any_function) function, long a, long b, long c, long d, long e,
+		      long f, long g)
 {
-	struct errand errand = { .function = function, .arguments = { a, b, c, d } };
+	struct errand errand = { .function = function, .arguments = { a, b, c, d, e, f, g } };
 
 	INIT_WORK_ONSTACK(&errand.work, run_errand);
 	queue_work(system_unbound_wq, &errand.work);
@@ -51,26 +52,31 @@ static long in_worker(long (*function)(long, long, long, long), long a, long b, 
 	return errand.result;
 }
 
-/* These read the text before they patch it, and would find int3. They may sleep, so a worker calls them. */
+/* These read the text to patch or call it, and would find int3. They may sleep, so a worker calls them. */
 #define PATCHERS(each) \
 	each(JUMP_LABEL_UPDATE) each(STATIC_CALL_UPDATE) each(FTRACE_MODIFY) each(FTRACE_TRAMPOLINE) \
-	each(REGISTER_KPROBE) each(BPF_POKE)
+	each(REGISTER_KPROBE) each(BPF_POKE) each(BPF_TRAMPOLINE)
 
 #define DEFINE_PATCHER(name) \
-static long call_##name(long a, long b, long c, long d) \
+static long call_##name(long a, long b, long c, long d, long e, long f, long g) \
 { \
-	return elfsplit_call(name, a, b, c, d); \
+	return elfsplit_call(name, a, b, c, d, e, f, g); \
 } \
-static long send_##name(long a, long b, long c, long d) \
+static long send_##name(long a, long b, long c, long d, long e, long f, long g) \
 { \
-	return in_worker(call_##name, a, b, c, d); \
+	return in_worker(call_##name, a, b, c, d, e, f, g); \
 }
 PATCHERS(DEFINE_PATCHER)
 
 /* This one reads what it has written, and has a wrapper too. */
+static long call_poke(long a, long b, long c, long d, long e, long f, long g)
+{
+	return elfsplit_poke_text(a, b, c, d);
+}
+
 static long send_poke(long a, long b, long c, long d)
 {
-	return in_worker(elfsplit_poke_text, a, b, c, d);
+	return in_worker(call_poke, a, b, c, d, 0, 0, 0);
 }
 
 static struct detour {

@@ -154,6 +154,8 @@ patches() {
 	is "ftrace" "0 .10" "$(cat /tmp/met)"
 	has "traces the view" 'bound-.* viewed_read <-' "$(cat $TRACING/trace)"
 	echo nop >$TRACING/current_tracer
+	has "a BPF program from a view, on masked code" '^0 run 1: .*\|$' \
+		"$(outcome elfsplit learn -o /f.view -- fexit do_mkdirat mkdir /traced)"
 	is "and all is as before" "0 10|" "$(viewed read /dev/viewed)"
 }
 

@@ -10,7 +10,7 @@ use product_tests::{
 
 /// The functions of `views.sh`, and how many checks each makes.
 const STOPS: [(&str, usize); 3] = [("stops", 13), ("the_bug", 3), ("unloading", 4)];
-const CHANGES: [(&str, usize); 3] = [("patches", 9), ("modules", 3), ("unloading", 4)];
+const CHANGES: [(&str, usize); 3] = [("patches", 10), ("modules", 3), ("unloading", 4)];
 const COMMANDS: [(&str, usize); 2] = [("audits", 7), ("refusals", 5)];
 const LEARNING_CHECKS: usize = 5;
 
@@ -21,7 +21,7 @@ fn check(
     equip: impl Fn(Guest) -> Guest,
 ) {
     let (kernel, folder) = (stock_kernel(series), scratch_folder());
-    let programs = ["calls", "as_user"].map(|name| c_program(name, folder.path()));
+    let programs = ["calls", "as_user", "fexit"].map(|name| c_program(name, folder.path()));
     let guest = programs.into_iter().fold(guest_with_elfsplit(&kernel), Guest::program);
     let guest = guest.load("elfsplit").load_file(test_module(&kernel, "viewed")).provide("dummy");
     let calls: String = parts.iter().map(|(function, _)| format!("{function}\n")).collect();

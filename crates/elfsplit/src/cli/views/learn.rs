@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use view::{Device, Granularity, KernelBuild, View};
@@ -50,6 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let status = run_in_view(&mut device, &args.command)?;
     let line = add_run(&args.output, Some(granularity), &mut device)?;
     writeln!(std::io::stdout(), "{line}")?;
+    warn_of_daemons(&args.command);
     let program = args.command[0].display();
     ensure!(
         status.success() || matches!(status.signal(), Some(SIGINT | SIGTERM)),
@@ -64,6 +65,7 @@ pub fn grow(path: &Path, command: &[OsString]) -> Result<ExitCode> {
     let mut device = super::install(path, true)?;
     let status = run_in_view(&mut device, command)?;
     eprintln!("elfsplit: {}", add_run(path, None, &mut device)?);
+    warn_of_daemons(command);
     Ok(ExitCode::from(status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1) as u8))
 }
 
@@ -86,16 +88,32 @@ fn open(path: &Path, wanted: Option<Granularity>) -> Result<View> {
 /// Outlasts Ctrl-C, which the terminal sends to the command too, and passes SIGTERM on.
 fn run_in_view(device: &mut Device, command: &[OsString]) -> Result<ExitStatus> {
     let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM])?;
+    // So that a daemon is still known after its parent has ended.
+    set_child_subreaper(Some(getpid()))?;
     device.enter_at_child_exec()?;
     let child = Command::new(&command[0]).args(&command[1..]).spawn();
-    let mut child = child.with_context(|| format!("{}: cannot run", command[0].display()))?;
+    let child = child.with_context(|| format!("{}: cannot run", command[0].display()))?;
+    let child = Pid::from_child(&child);
     loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
+        while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
+            if pid == child {
+                return Ok(ExitStatus::from_raw(status.as_raw()));
+            }
         }
         if signals.wait().filter(|&signal| signal == SIGTERM).count() > 0 {
-            kill_process(Pid::from_child(&child), Signal::TERM)?;
+            kill_process(child, Signal::TERM)?;
         }
+    }
+}
+
+fn warn_of_daemons(command: &[OsString]) {
+    while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+    if wait(WaitOptions::NOHANG).is_ok() {
+        eprintln!(
+            "elfsplit: {} has left processes running, and the view lacks what they do from now on; \
+             keep a server in the foreground",
+            command[0].display()
+        );
     }
 }
 

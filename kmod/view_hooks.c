@@ -106,6 +106,18 @@ static long allocate_top_table(long mm)
 	return (long)table;
 }
 
+/*
+ * CPUs print their backtraces in turn. One that waits in an NMI takes no other, and the one that
+ * prints may have to halt it, to unmask. The caller tries again.
+ */
+static long await_turn(void)
+{
+	if (in_nmi())
+		elfsplit_obey_halt();
+	cpu_relax();
+	return 0;
+}
+
 /* Counts the call, since the module must stay while it sleeps. */
 #define DEFINE_WRAPPER(function, ...) \
 static noinline long wrap_##function(long a, long b, long c, long d, long e, long f, long g) \
@@ -122,6 +134,7 @@ DEFINE_WRAPPER(allocate_code, a, b)
 DEFINE_WRAPPER(free_code, a)
 DEFINE_WRAPPER(change_pages, a, b, c, d, e, f, g)
 DEFINE_WRAPPER(allocate_top_table, a)
+DEFINE_WRAPPER(await_turn)
 
 static const struct hook {
 	enum elfsplit_symbol symbol;
@@ -132,6 +145,7 @@ static const struct hook {
 	{ ELFSPLIT_CODE_ALLOC, wrap_allocate_code },
 	{ ELFSPLIT_CODE_FREE, wrap_free_code },
 	{ ELFSPLIT_CHANGE_PAGES, wrap_change_pages },
+	{ ELFSPLIT_BACKTRACE_WAIT, wrap_await_turn },
 };
 
 static void redirect(unsigned long ip, unsigned long caller, struct ftrace_ops *ops, struct ftrace_regs *regs)

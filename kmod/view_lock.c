@@ -55,15 +55,20 @@ void elfsplit_unlock_views(struct elfsplit_locked locked)
 		native_irq_enable();
 }
 
-static int on_nmi(unsigned int type, struct pt_regs *regs)
+/* Stands still if another CPU wants that. Interrupts are off. */
+void elfsplit_obey_halt(void)
 {
-	unsigned long cr3;
+	unsigned long cr3 = elfsplit_leave_view();
 
-	if (!arch_xchg(raw_cpu_ptr(&expects_nmi), 0))
-		return NMI_DONE;
-	cr3 = elfsplit_leave_view();
 	obey();
 	elfsplit_return_to_view(cr3);
+}
+
+static int on_nmi(unsigned int type, struct pt_regs *regs)
+{
+	if (!arch_xchg(raw_cpu_ptr(&expects_nmi), 0))
+		return NMI_DONE;
+	elfsplit_obey_halt();
 	return NMI_HANDLED;
 }
 

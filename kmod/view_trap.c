@@ -132,6 +132,12 @@ int elfsplit_on_int3(struct pt_regs *regs)
 
 	if (user_mode(regs))
 		return 0;
+	/* A panic stops CPUs for good: none would obey, and one may have the lock. So leave the view. */
+	if (arch_atomic_read(elfsplit_symbols[ELFSPLIT_PANIC_CPU]) != PANIC_CPU_INVALID) {
+		elfsplit_leave_view();
+		regs->ip = address;
+		return 1;
+	}
 	locked = elfsplit_lock_views();
 	trap->regs = regs;
 	trap->table = elfsplit_table_of(locked.cr3);

@@ -109,6 +109,9 @@ refusals() {
 	has "not root" '^1 .*only root may use views' "$(outcome as_user 1000 1000 elfsplit run --view /a.view -- true)"
 	has "no way out of a view" 'only root may use views, from outside any view' \
 		"$(elfsplit run --view /a.view --audit -- elfsplit bind --remove /bound 2>&1)"
+	has "a daemon" '^0 run 1: .* sh has left processes running' \
+		"$(outcome elfsplit learn -o /d.view -- sh -c 'cat /fifo &')"
+	killall cat
 	has "a script" '^1 .*not an ELF program' "$(outcome elfsplit bind --view /a.view /init)"
 }
 
@@ -170,6 +173,31 @@ modules() {
 	has "a process in a view loads and unloads one" '^10 run 1' "$(xargs </tmp/output)"
 	has "which is learned too" ' [1-9][0-9]* +[0-9.]+% .* viewed$' "$(elfsplit inspect /m.view)"
 	modprobe viewed
+}
+
+# On four CPUs. One in a view meets masked code in its turn to print, while others wait in their NMIs.
+backtraces() {
+	cat >/spin <<-'END'
+		while [ ! -e /stop ]; do :; done
+	END
+	# The view needs the code before that turn: NMIs, which unmasking sends, and a backtrace without one.
+	cat >/prepare <<-'END'
+		taskset -c 1 sh /spin &
+		sleep 1
+		taskset -c 0 sh -c 'mkdir /new; cat /proc/meminfo /proc/stat'
+		kill $!
+		wait
+		taskset -c 1 sh -c 'echo l >/proc/sysrq-trigger; touch /ready; . /spin'
+	END
+	for cpu in 2 3; do taskset -c $cpu sh /spin & done
+	elfsplit learn -o /n.view -- sh /prepare >/dev/null 2>&1 &
+	until [ -e /ready ] || ! kill -0 $!; do sleep 0.2; done
+	sleep 1
+	dmesg -c >/tmp/log
+	taskset -c 0 sh -c 'echo l >/proc/sysrq-trigger'
+	is "each CPU prints its backtrace" 4 "$(dmesg | grep -c 'NMI backtrace for cpu')"
+	touch /stop
+	wait
 }
 
 # many_stops COUNT: half of them at a system call's entry, and half under locks.

@@ -11,7 +11,7 @@ use product_tests::{
 /// The functions of `views.sh`, and how many checks each makes.
 const STOPS: [(&str, usize); 3] = [("stops", 13), ("the_bug", 3), ("unloading", 4)];
 const CHANGES: [(&str, usize); 3] = [("patches", 10), ("modules", 3), ("unloading", 4)];
-const COMMANDS: [(&str, usize); 2] = [("audits", 7), ("refusals", 5)];
+const COMMANDS: [(&str, usize); 2] = [("audits", 7), ("refusals", 6)];
 const LEARNING_CHECKS: usize = 5;
 
 fn check(
@@ -81,6 +81,12 @@ fn two_hundred_stops_under_load_leave_the_guest_healthy() {
     for series in Series::ALL {
         check(series, "symbol", &[("many_stops 200", 4), ("unloading", 4)], |guest| guest);
     }
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn backtraces_of_all_cpus_do_not_hang() {
+    check(Series::V6_1, "symbol", &[("backtraces", 1)], |guest| guest.cpus(4));
 }
 
 #[test]

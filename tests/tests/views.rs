@@ -10,8 +10,8 @@ use product_tests::{
 
 /// The functions of `views.sh`, and how many checks each makes.
 const STOPS: [(&str, usize); 3] = [("stops", 13), ("the_bug", 3), ("unloading", 4)];
-const CHANGES: [(&str, usize); 3] = [("patches", 9), ("modules", 3), ("unloading", 4)];
-const COMMANDS: [(&str, usize); 2] = [("audits", 7), ("refusals", 5)];
+const CHANGES: [(&str, usize); 3] = [("patches", 10), ("modules", 3), ("unloading", 4)];
+const COMMANDS: [(&str, usize); 2] = [("audits", 7), ("refusals", 6)];
 const LEARNING_CHECKS: usize = 5;
 
 fn check(
@@ -21,7 +21,7 @@ fn check(
     equip: impl Fn(Guest) -> Guest,
 ) {
     let (kernel, folder) = (stock_kernel(series), scratch_folder());
-    let programs = ["calls", "as_user"].map(|name| c_program(name, folder.path()));
+    let programs = ["calls", "as_user", "fexit"].map(|name| c_program(name, folder.path()));
     let guest = programs.into_iter().fold(guest_with_elfsplit(&kernel), Guest::program);
     let guest = guest.load("elfsplit").load_file(test_module(&kernel, "viewed")).provide("dummy");
     let calls: String = parts.iter().map(|(function, _)| format!("{function}\n")).collect();
@@ -81,6 +81,12 @@ fn two_hundred_stops_under_load_leave_the_guest_healthy() {
     for series in Series::ALL {
         check(series, "symbol", &[("many_stops 200", 4), ("unloading", 4)], |guest| guest);
     }
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn backtraces_of_all_cpus_do_not_hang() {
+    check(Series::V6_1, "symbol", &[("backtraces", 1)], |guest| guest.cpus(4));
 }
 
 #[test]

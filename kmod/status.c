@@ -162,7 +162,7 @@ static size_t memory_of(const struct elfsplit_view *view)
 
 			size += sizeof(page);
 			if (page != ELFSPLIT_ALL_MASKED && page != ELFSPLIT_ALL_KEPT)
-				size += PAGE_SIZE + kmalloc_size_roundup(sizeof(*page));
+				size += PAGE_SIZE + sizeof(*page);
 		}
 	}
 	return size;

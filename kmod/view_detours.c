@@ -55,7 +55,7 @@ static long in_worker(typeof(&elfsplit_any_function) function, long a, long b, l
 /* These read the text to patch or call it, and would find int3. They may sleep, so a worker calls them. */
 #define PATCHERS(each) \
 	each(JUMP_LABEL_UPDATE) each(STATIC_CALL_UPDATE) each(FTRACE_MODIFY) each(FTRACE_TRAMPOLINE) \
-	each(REGISTER_KPROBE) each(BPF_POKE) each(BPF_TRAMPOLINE)
+	each(REGISTER_KPROBE) each(BPF_POKE) each(BPF_TRAMPOLINE) each(MODULE_FINALIZE)
 
 #define DEFINE_PATCHER(name) \
 static long call_##name(long a, long b, long c, long d, long e, long f, long g) \

@@ -17,6 +17,8 @@ static DEFINE_HASHTABLE(copies, 12);
 static HLIST_HEAD(spares);
 static unsigned int spare_count;
 
+/* kmalloc() would nearly double their size. */
+static struct kmem_cache *copy_cache;
 static u8 *masked_page;
 
 static bool is_copy(const struct elfsplit_copy *page)
@@ -49,13 +51,13 @@ bool elfsplit_is_kept(const struct elfsplit_view_part *part, unsigned long addre
 
 static struct elfsplit_copy *new_copy(gfp_t flags)
 {
-	struct elfsplit_copy *copy = kzalloc(sizeof(*copy), flags);
+	struct elfsplit_copy *copy = kmem_cache_zalloc(copy_cache, flags);
 
 	if (!copy)
 		return NULL;
 	copy->bytes = (u8 *)__get_free_page(flags);
 	if (!copy->bytes) {
-		kfree(copy);
+		kmem_cache_free(copy_cache, copy);
 		return NULL;
 	}
 	memset64((u64 *)copy->bytes, REPEAT_BYTE(INT3_INSN_OPCODE), PAGE_SIZE / sizeof(u64));
@@ -64,9 +66,10 @@ static struct elfsplit_copy *new_copy(gfp_t flags)
 
 static void free_copy(struct elfsplit_copy *copy)
 {
-	if (copy)
-		free_page((unsigned long)copy->bytes);
-	kfree(copy);
+	if (!copy)
+		return;
+	free_page((unsigned long)copy->bytes);
+	kmem_cache_free(copy_cache, copy);
 }
 
 /* Takes the kept bytes between two offsets from the kernel's text. */
@@ -269,8 +272,11 @@ void elfsplit_stock_spares(void)
 int elfsplit_pages_init(void)
 {
 	masked_page = (u8 *)__get_free_page(GFP_KERNEL);
-	if (!masked_page)
+	copy_cache = KMEM_CACHE(elfsplit_copy, 0);
+	if (!masked_page || !copy_cache) {
+		elfsplit_pages_exit();
 		return -ENOMEM;
+	}
 	memset(masked_page, INT3_INSN_OPCODE, PAGE_SIZE);
 	elfsplit_stock_spares();
 	return 0;
@@ -285,5 +291,6 @@ void elfsplit_pages_exit(void)
 		free_copy(spare);
 	INIT_HLIST_HEAD(&spares);
 	spare_count = 0;
+	kmem_cache_destroy(copy_cache);
 	free_page((unsigned long)masked_page);
 }

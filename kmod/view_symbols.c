@@ -32,6 +32,7 @@ static const char *const names[ELFSPLIT_SYMBOLS] = {
 	[ELFSPLIT_REGISTER_KPROBE] = "register_kprobe",
 	[ELFSPLIT_BPF_POKE] = "bpf_arch_text_poke",
 	[ELFSPLIT_BPF_TRAMPOLINE] = "arch_prepare_bpf_trampoline",
+	[ELFSPLIT_MODULE_FINALIZE] = "module_finalize",
 	[ELFSPLIT_TEXT_POKE] = "__text_poke",
 	[ELFSPLIT_CODE_ALLOC] = ELFSPLIT_CODE_ALLOC_NAME,
 	[ELFSPLIT_CODE_FREE] = ELFSPLIT_CODE_FREE_NAME,

@@ -16,5 +16,6 @@ case $1 in
 nginx) web 0 env ;;
 redis) redis 0 env ;;
 loop) workload command 'stream 20 >/dev/null' ;;
-*) workload "$1" ;;
+# Where a process's memory happens to lie moves these by more than a view does.
+*) for _ in 1 2 3 4; do workload "$1"; done | sort -n | head -n 1 ;;
 esac

@@ -156,6 +156,8 @@ patches() {
 	meet
 	is "ftrace" "0 .10" "$(cat /tmp/met)"
 	has "traces the view" 'bound-.* viewed_read <-' "$(cat $TRACING/trace)"
+	echo function_graph >$TRACING/current_tracer
+	is "the graph tracer" "0 10|" "$(viewed fork read /dev/viewed)"
 	echo nop >$TRACING/current_tracer
 	has "a BPF program from a view, on masked code" '^0 run 1: .*\|$' \
 		"$(outcome elfsplit learn -o /f.view -- fexit do_mkdirat mkdir /traced)"
@@ -171,6 +173,7 @@ modules() {
 	elfsplit learn -o /m.view --granularity "$GRANULARITY" -- \
 		sh -c 'modprobe viewed; cat /dev/viewed; rmmod viewed' >/tmp/output
 	has "a process in a view loads and unloads one" '^10 run 1' "$(xargs </tmp/output)"
+	lacks "as if from outside" "Invalid padding" "$(dmesg)"
 	has "which is learned too" ' [1-9][0-9]* +[0-9.]+% .* viewed$' "$(elfsplit inspect /m.view)"
 	modprobe viewed
 }

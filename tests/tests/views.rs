@@ -10,7 +10,7 @@ use product_tests::{
 
 /// The functions of `views.sh`, and how many checks each makes.
 const STOPS: [(&str, usize); 3] = [("stops", 13), ("the_bug", 3), ("unloading", 4)];
-const CHANGES: [(&str, usize); 3] = [("patches", 10), ("modules", 3), ("unloading", 4)];
+const CHANGES: [(&str, usize); 3] = [("patches", 11), ("modules", 4), ("unloading", 4)];
 const COMMANDS: [(&str, usize); 2] = [("audits", 7), ("refusals", 6)];
 const LEARNING_CHECKS: usize = 5;
 
@@ -67,7 +67,7 @@ fn views_of_blocks_stop_the_bug_and_follow_the_kernels_changes() {
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn views_work_under_call_depth_tracking() {
-    check(Series::V6_12, "symbol", &STOPS, |guest| {
+    check(Series::V6_12, "symbol", &[&[("modules", 4)], &STOPS[..]].concat(), |guest| {
         guest
             .cpu_model("Skylake-Client,vendor=GenuineIntel")
             .kernel_args("retbleed=stuff spectre_v2=retpoline")

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
-use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use view::{Device, Granularity, KernelBuild, View};
 
@@ -85,9 +85,9 @@ fn open(path: &Path, wanted: Option<Granularity>) -> Result<View> {
     Ok(view)
 }
 
-/// Outlasts Ctrl-C, which the terminal sends to the command too, and passes SIGTERM on.
+/// Outlasts the signals that a terminal sends to the command too, and passes SIGTERM on.
 fn run_in_view(device: &mut Device, command: &[OsString]) -> Result<ExitStatus> {
-    let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM])?;
+    let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     // So that a daemon is still known after its parent has ended.
     set_child_subreaper(Some(getpid()))?;
     device.enter_at_child_exec()?;

@@ -22,6 +22,13 @@
 #define ELFSPLIT_VIEWS		0
 #endif
 
+/* Whether modules can be isolated. Kbuild has the same condition. */
+#ifdef CONFIG_SPLIT_KERNEL
+#define ELFSPLIT_ISOLATES	0
+#else
+#define ELFSPLIT_ISOLATES	1
+#endif
+
 /* What a stack check leaves free. The rewriter's stack_check.rs has the same number. */
 #define ELFSPLIT_STACK_MARGIN	3072
 
@@ -34,12 +41,15 @@
 #define ELFSPLIT_MAX_PREAMBLE	9
 
 #if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 2, 0)
+#define ELFSPLIT_CURRENT_TASK pcpu_hot
 #define ELFSPLIT_PREEMPT_COUNT pcpu_hot + 8
 #ifndef __ASSEMBLY__
 #include <asm/current.h>
+static_assert(offsetof(struct pcpu_hot, current_task) == 0);
 static_assert(offsetof(struct pcpu_hot, preempt_count) == 8);
 #endif
 #else
+#define ELFSPLIT_CURRENT_TASK current_task
 #define ELFSPLIT_PREEMPT_COUNT __preempt_count
 #endif
 
@@ -52,10 +62,12 @@ static_assert(offsetof(struct pcpu_hot, preempt_count) == 8);
 #if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 4, 0)
 #define elfsplit_module_text(module)		((module)->mem[MOD_TEXT].base)
 #define elfsplit_module_text_size(module)	((module)->mem[MOD_TEXT].size)
+#define elfsplit_init_data(module)		((module)->mem[MOD_INIT_DATA])
 #define ELFSPLIT_SYMBOL_PARAMETERS(name, address) void *data, const char *name, unsigned long address
 #else
 #define elfsplit_module_text(module)		((module)->core_layout.base)
 #define elfsplit_module_text_size(module)	((module)->core_layout.text_size)
+#define elfsplit_init_data(module)		((module)->init_layout)
 #define ELFSPLIT_SYMBOL_PARAMETERS(name, address) \
 	void *data, const char *name, struct module *module, unsigned long address
 #endif

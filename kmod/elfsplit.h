@@ -7,7 +7,12 @@
 /* The checks that can stop hardened code. */
 #define ELFSPLIT_CHECK_STACK	0
 #define ELFSPLIT_CHECK_FPTR	1
-#define ELFSPLIT_CHECKS		2
+/* And those that can stop an isolated module. */
+#define ELFSPLIT_CHECK_WRITE	2
+#define ELFSPLIT_CHECK_CALL	3
+#define ELFSPLIT_CHECK_RETURN	4
+#define ELFSPLIT_CHECK_CONTRACT	5
+#define ELFSPLIT_CHECKS		6
 
 /* The bits of an address that choose its set in the cache of good targets. */
 #define ELFSPLIT_TARGET_MASK	((ELFSPLIT_TARGET_SETS - 1) << ELFSPLIT_TARGET_SHIFT)

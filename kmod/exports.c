@@ -47,4 +47,19 @@ ELFSPLIT_EXPORT(enter);
 ELFSPLIT_EXPORT(enter_args);
 ELFSPLIT_EXPORT(enter_stack);
 ELFSPLIT_EXPORT(enter_stack_args);
+#ifndef CONFIG_SPLIT_KERNEL
+ELFSPLIT_EXPORT(write_1);
+ELFSPLIT_EXPORT(write_2);
+ELFSPLIT_EXPORT(write_4);
+ELFSPLIT_EXPORT(write_8);
+ELFSPLIT_EXPORT(write_any);
+ELFSPLIT_EXPORT(indirect);
+ELFSPLIT_EXPORT(shadow_push);
+ELFSPLIT_EXPORT(shadow_push_flags);
+ELFSPLIT_EXPORT(shadow_pop);
+ELFSPLIT_EXPORT(shadow_pop_flags);
+ELFSPLIT_EXPORT(entry);
+ELFSPLIT_EXPORT(before);
+ELFSPLIT_EXPORT(around);
+#endif
 #endif

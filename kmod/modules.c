@@ -7,12 +7,14 @@
 #include <linux/slab.h>
 
 #include "elfsplit.h"
+#include "isolation.h"
 #include "moving.h"
 
 #define SPLIT_FORMAT_VERSION	1
 #define SPLIT_SYMBOL		"__elfsplit_descriptor"
 #define PROBES_SYMBOL		"__elfsplit_probes"
 #define PIC_SYMBOL		"__elfsplit_pic"
+#define ISOLATION_SYMBOL	"__elfsplit_isolation"
 
 LIST_HEAD(elfsplit_modules);
 DEFINE_MUTEX(elfsplit_modules_mutex);
@@ -129,6 +131,7 @@ static void remove(struct module *module)
 static int add(struct module *module)
 {
 	unsigned int count = find_symbols(module, SPLIT_SYMBOL, NULL, 0);
+	struct elfsplit_isolation *isolation;
 	struct elfsplit_table *table;
 	struct elfsplit_pic *layout;
 	int err = count ? elfsplit_expect_gates() ?: add_split(module, count) : 0;
@@ -141,6 +144,8 @@ static int add(struct module *module)
 	}
 	if (find_symbols(module, PROBES_SYMBOL, &table, 1))
 		return elfsplit_record_add(module, table);
+	if (find_symbols(module, ISOLATION_SYMBOL, &isolation, 1))
+		return elfsplit_isolate(module, isolation);
 	if (count || !uses_us(module))
 		return err;
 	pr_err("%s has lost its local symbols; strip only debug information\n", module->name);
@@ -156,6 +161,7 @@ static int on_module(struct notifier_block *block, unsigned long state, void *mo
 		err = add(module);
 	else if (state == MODULE_STATE_GOING)
 		remove(module);
+	elfsplit_note_isolated(module, state);
 	mutex_unlock(&elfsplit_modules_mutex);
 	elfsplit_record_note(module, state);
 	if (ELFSPLIT_MOVES && state == MODULE_STATE_GOING)
@@ -177,6 +183,7 @@ int __init elfsplit_modules_init(void)
 void elfsplit_modules_exit(void)
 {
 	unregister_module_notifier(&notifier);
+	elfsplit_isolation_exit();
 	if (ELFSPLIT_MOVES)
 		elfsplit_placements_exit();
 }

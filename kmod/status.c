@@ -6,6 +6,7 @@
 #include <linux/uaccess.h>
 
 #include "elfsplit.h"
+#include "isolation.h"
 #include "moving.h"
 #include "views.h"
 
@@ -218,6 +219,39 @@ static void unlock_views(void) { }
 
 #endif
 
+#if ELFSPLIT_ISOLATES
+
+static void add_isolated(struct text *text)
+{
+	const struct elfsplit_isolated *isolated;
+
+	add(text, "capability pages: %ld\n", atomic_long_read(&elfsplit_rights_count));
+	list_for_each_entry(isolated, &elfsplit_isolated_modules, link) {
+		const char *mode = isolated->descriptor->audits ? "audit" : "enforce";
+
+		add(text, "isolated %s: mode=%s instances=%lld violations=%ld\n", isolated->module->name,
+		    READ_ONCE(isolated->is_disabled) ? "disabled" : mode, atomic64_read(&isolated->instances),
+		    atomic_long_read(&isolated->violations));
+	}
+}
+
+static size_t count_isolated(void)
+{
+	const struct list_head *link;
+	size_t count = 0;
+
+	list_for_each(link, &elfsplit_isolated_modules)
+		count++;
+	return count;
+}
+
+#else
+
+static void add_isolated(struct text *text) { }
+static size_t count_isolated(void) { return 0; }
+
+#endif
+
 static void add_all(struct text *text)
 {
 	const struct elfsplit_module *split;
@@ -246,6 +280,7 @@ static void add_all(struct text *text)
 		add_module(text, split);
 	add_moves(text);
 	add_views(text);
+	add_isolated(text);
 }
 
 /* Returns a string for kvfree(), or NULL. */
@@ -256,6 +291,7 @@ char *elfsplit_status(void)
 
 	mutex_lock(&elfsplit_modules_mutex);
 	text.size += lock_placements() * MODULE_SIZE;
+	text.size += count_isolated() * MODULE_SIZE;
 	text.size += lock_views();
 	list_for_each(link, &elfsplit_modules)
 		text.size += MODULE_SIZE;

@@ -18,6 +18,10 @@
 const char *const elfsplit_check_names[ELFSPLIT_CHECKS] = {
 	[ELFSPLIT_CHECK_STACK] = "stack-check",
 	[ELFSPLIT_CHECK_FPTR] = "fptr",
+	[ELFSPLIT_CHECK_WRITE] = "write",
+	[ELFSPLIT_CHECK_CALL] = "call",
+	[ELFSPLIT_CHECK_RETURN] = "return",
+	[ELFSPLIT_CHECK_CONTRACT] = "contract",
 };
 
 atomic_long_t elfsplit_violations[ELFSPLIT_CHECKS];

@@ -2,13 +2,16 @@
 //!
 //! A module's BTF is split: its type numbers and string offsets go on where the kernel's end.
 
+mod calling_convention;
 mod image;
 mod parse;
+mod spelling;
 mod types;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use calling_convention::{Place, Places};
 pub use types::{Field, Fields, Shape, Type};
 
 use parse::{Kind, Record};
@@ -51,6 +54,8 @@ pub struct Btf {
     strings: String,
     /// The first type with each name.
     names: [HashMap<Box<str>, u32>; 4],
+    /// The value of the first enumerator with each name.
+    values: HashMap<Box<str>, i64>,
 }
 
 impl Btf {
@@ -81,6 +86,11 @@ impl Btf {
     /// The type with a name.
     pub fn find(&self, namespace: Namespace, name: &str) -> Option<Type<'_>> {
         self.find_own(namespace, name).or_else(|| self.base.as_ref()?.find(namespace, name))
+    }
+
+    /// The value of an enumerator, leaving out those of the base.
+    pub fn own_enumerator(&self, name: &str) -> Option<i64> {
+        self.values.get(name).copied()
     }
 
     fn string(&self, offset: u32) -> Option<&str> {

@@ -11,6 +11,17 @@ pub(crate) const MAGIC: [u8; 2] = [0x9f, 0xeb];
 pub(crate) struct Record {
     pub name: u32,
     pub kind: Kind,
+    pub quality: Quality,
+}
+
+/// What sets a type apart from others of its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Quality {
+    None,
+    Signed,
+    Floating,
+    Constant,
+    Variadic,
 }
 
 #[derive(Debug)]
@@ -44,7 +55,8 @@ pub(crate) struct Member {
     pub name: u32,
     pub id: u32,
     pub bit_offset: u32,
-    pub is_bit_field: bool,
+    /// 0 unless it is a bit field.
+    pub bits: u8,
 }
 
 fn damaged(cause: impl Into<String>) -> Error {
@@ -65,12 +77,19 @@ impl Words<'_> {
         (0..items).try_for_each(|_| self.take::<N>().map(drop)).map(|()| kind)
     }
 
-    fn record(&mut self) -> Result<Record, Error> {
+    /// Adds the names and values of an enumeration to `enumerators`.
+    fn record(&mut self, enumerators: &mut Vec<(u32, i64)>) -> Result<Record, Error> {
         let [name, info, size_or_type] = self.take()?;
         let (items, has_flag) = (info & 0xffff, info >> 31 == 1);
+        let mut quality = Quality::None;
         // The numbers are those of `BTF_KIND_*` in linux/btf.h.
         let kind = match info >> 24 & 0x1f {
-            1 => self.skip::<1>(1, Kind::Number(size_or_type))?,
+            1 => {
+                if self.take::<1>()?[0] >> 24 & 1 == 1 {
+                    quality = Quality::Signed;
+                }
+                Kind::Number(size_or_type)
+            }
             2 => Kind::Pointer(size_or_type),
             3 => self.take().map(|[element, _, length]| Kind::Array { element, length })?,
             number @ (4 | 5) => {
@@ -78,33 +97,55 @@ impl Words<'_> {
                     name,
                     id,
                     bit_offset: if has_flag { place & 0xff_ffff } else { place },
-                    is_bit_field: has_flag && place >> 24 != 0,
+                    bits: if has_flag { (place >> 24) as u8 } else { 0 },
                 };
                 let members = (0..items).map(|_| self.take().map(member));
                 let members = members.collect::<Result<_, _>>()?;
                 Kind::Record { size: size_or_type, is_union: number == 5, members }
             }
-            6 => self.skip::<2>(items, Kind::Enumeration(size_or_type))?,
+            6 => {
+                for _ in 0..items {
+                    let [name, value] = self.take()?;
+                    enumerators
+                        .push((name, if has_flag { (value as i32).into() } else { value.into() }));
+                }
+                Kind::Enumeration(size_or_type)
+            }
             7 => Kind::Other,
-            8..=11 | 18 => Kind::Alias(size_or_type),
+            8 | 9 | 11 | 18 => Kind::Alias(size_or_type),
+            10 => {
+                quality = Quality::Constant;
+                Kind::Alias(size_or_type)
+            }
             12 => Kind::Function(size_or_type),
             13 => {
-                let member =
-                    |[name, id]: [u32; 2]| Member { name, id, bit_offset: 0, is_bit_field: false };
+                let member = |[name, id]: [u32; 2]| Member { name, id, bit_offset: 0, bits: 0 };
                 let parameters = (0..items).map(|_| self.take().map(member));
                 let mut parameters: Vec<_> = parameters.collect::<Result<_, _>>()?;
                 // The parameter `...` has the type `void`.
+                if parameters.last().is_some_and(|parameter| parameter.id == 0) {
+                    quality = Quality::Variadic;
+                }
                 parameters.retain(|parameter| parameter.id != 0);
                 Kind::Prototype { result: size_or_type, parameters }
             }
             14 => self.skip::<1>(1, Kind::Variable(size_or_type))?,
             15 => self.skip::<3>(items, Kind::Other)?,
-            16 => Kind::Number(size_or_type),
+            16 => {
+                quality = Quality::Floating;
+                Kind::Number(size_or_type)
+            }
             17 => self.skip::<1>(1, Kind::Other)?,
-            19 => self.skip::<3>(items, Kind::Enumeration(size_or_type))?,
+            19 => {
+                for _ in 0..items {
+                    let [name, low, high] = self.take()?;
+                    enumerators.push((name, i64::from(high) << 32 | i64::from(low)));
+                }
+                Kind::Enumeration(size_or_type)
+            }
             unknown => return Err(damaged(format!("a type of the unknown kind {unknown}"))),
         };
-        Ok(Record { name, kind })
+        Ok(Record { name, kind, quality })
     }
 }
 
@@ -123,9 +164,9 @@ impl Btf {
         let strings = String::from_utf8(part(strings, strings_size)?.to_vec())
             .map_err(|_| damaged("a name that is not UTF-8"))?;
         let mut words = Words(part(types, types_size)?.as_chunks().0);
-        let mut records = Vec::new();
+        let (mut records, mut enumerators) = (Vec::new(), Vec::new());
         while !words.0.is_empty() {
-            records.push(words.record()?);
+            records.push(words.record(&mut enumerators)?);
         }
         // Only a whole BTF has the empty name, which it must begin with.
         let base = base.filter(|_| !strings.starts_with('\0'));
@@ -135,10 +176,12 @@ impl Btf {
                 base.first_string + base.strings.len() as u32,
             )
         });
-        let mut btf =
-            Self { base, first_id, first_string, records, strings, names: Default::default() };
+        let (names, values) = Default::default();
+        let mut btf = Self { base, first_id, first_string, records, strings, names, values };
         btf.check()?;
         btf.index_names();
+        let named = |&(name, value)| Some((btf.string(name)?.into(), value));
+        btf.values = enumerators.iter().rev().filter_map(named).collect();
         Ok(btf)
     }
 

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use crate::Btf;
-use crate::parse::{Kind, Member, Record};
+use crate::parse::{Kind, Member, Quality, Record};
 
 /// How many typedefs, qualifiers or array dimensions may wrap a type. The kernel's limit is 32.
 const MAX_WRAPPINGS: usize = 64;
@@ -46,6 +46,8 @@ pub struct Field<'a> {
     pub offset: u32,
     /// Whether it is a bit field.
     pub is_bit_field: bool,
+    /// A bit field's first bit in the byte at `offset`, and its width.
+    pub bits: (u8, u8),
 }
 
 /// The members or parameters of a type. Each is read on demand, since there may be 65,535.
@@ -64,7 +66,8 @@ impl<'a> Iterator for Fields<'a> {
             name: self.holder.btf.string(member.name).unwrap_or_default(),
             ty: self.holder.other(member.id),
             offset: member.bit_offset / 8,
-            is_bit_field: member.is_bit_field,
+            is_bit_field: member.bits != 0,
+            bits: ((member.bit_offset % 8) as u8, member.bits),
         })
     }
 }
@@ -95,15 +98,44 @@ impl<'a> Type<'a> {
         std::ptr::eq(self.btf, btf)
     }
 
-    /// The type below typedefs and qualifiers; of a function or a variable, its type.
-    pub fn plain(self) -> Self {
+    /// This type, and each one below its typedefs and qualifiers.
+    pub fn layers(self) -> impl Iterator<Item = Self> {
         let unwrap = |ty: &Self| match ty.record()?.kind {
             Kind::Alias(inner) | Kind::Function(inner) | Kind::Variable(inner) => {
                 Some(ty.other(inner))
             }
             _ => None,
         };
-        std::iter::successors(Some(self), unwrap).take(MAX_WRAPPINGS).last().unwrap_or(self)
+        std::iter::successors(Some(self), unwrap).take(MAX_WRAPPINGS)
+    }
+
+    /// The type below typedefs and qualifiers; of a function or a variable, its type.
+    pub fn plain(self) -> Self {
+        self.layers().last().unwrap_or(self)
+    }
+
+    fn has(self, quality: Quality) -> bool {
+        self.layers().any(|ty| ty.record().is_some_and(|record| record.quality == quality))
+    }
+
+    /// Whether it is a signed integer.
+    pub fn is_signed(self) -> bool {
+        self.has(Quality::Signed)
+    }
+
+    /// Whether it is a floating type.
+    pub fn is_floating(self) -> bool {
+        self.has(Quality::Floating)
+    }
+
+    /// Whether it is `const`.
+    pub fn is_constant(self) -> bool {
+        self.has(Quality::Constant)
+    }
+
+    /// Whether it is a function whose parameters end in `...`.
+    pub fn is_variadic(self) -> bool {
+        self.has(Quality::Variadic)
     }
 
     /// What it is made of.

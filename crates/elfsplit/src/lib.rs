@@ -14,6 +14,7 @@
 //! | harden | [`split`], [`split_kernel`] |
 //! | harden objects before their link | [`split_object`], [`prologues`], [`twin_versions`] |
 //! | move | [`pic()`] |
+//! | confine | [`isolate()`] |
 //! | profile | [`instrument()`], [`record`], [`graph`] |
 //! | clone, rename, weaken, globalize or localize | [`steps`] |
 //! | look | [`inspect()`], [`kernel_release`] |
@@ -30,6 +31,8 @@
 pub mod graph;
 mod inspect;
 mod instrument;
+mod isolate;
+mod kernel_types;
 mod machine;
 mod objects;
 mod options;
@@ -44,18 +47,21 @@ use elfmodel::container::strip_signature;
 use elfmodel::elf::Object;
 use rewrite::split::{self as pass, Request};
 
+pub use annotations::{Annotations, Error as AnnotationError};
 pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
 pub use elfmodel::{Error, Result};
 pub use inspect::{
     Extent, Function, GotEntry, Inspection, InstrumentedForm, PicForm, SplitForm, Table, Variable,
     inspect,
 };
-pub use instrument::{HintError, Hints, InstrumentOptions, KernelTypes, instrument};
+pub use instrument::{HintError, Hints, InstrumentOptions, instrument};
+pub use isolate::{IsolateError, IsolateOptions, isolate};
+pub use kernel_types::KernelTypes;
 pub use objects::{prologues, split_object, twin_versions};
 pub use options::SplitOptions;
 pub use pic::{PicOptions, pic};
 pub use profile;
-pub use report::{GotForm, Instrumented, LeftAlone, Moved, Report};
+pub use report::{GotForm, Instrumented, Isolated, LeftAlone, Moved, Report, UsedAnnotation};
 pub use rewrite::split::{Hardenings, Stage};
 pub use x86rewrite::passes::pic::Rerandomization;
 

@@ -32,6 +32,8 @@ enum Command {
     Symvers(cli::objects::Symvers),
     /// Make modules run at a random address, and move while they run
     Pic(cli::pic::Args),
+    /// Confine modules: check their writes and calls against capabilities
+    Isolate(cli::isolate::Args),
     /// Make modules count their calls, for `record`
     Instrument(cli::instrument::Args),
     /// Check rewritten files against their originals, without trusting the rewriter
@@ -74,6 +76,7 @@ fn main() -> ExitCode {
         Command::Prologues(args) => cli::objects::prologues(args),
         Command::Symvers(args) => cli::objects::symvers(args),
         Command::Pic(args) => cli::pic::run(args),
+        Command::Isolate(args) => cli::isolate::run(args),
         Command::Instrument(args) => cli::instrument::run(args),
         Command::Record(args) => cli::record::run(args),
         Command::Verify(args) => cli::verify::run(args),

@@ -51,6 +51,9 @@ pub struct Report {
     /// What [`pic`](crate::pic()) did on MIPS32, where it converts every function.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub got: Option<GotForm>,
+    /// What [`isolate`](crate::isolate()) did. In audit mode it leaves alone what it cannot check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolated: Option<Isolated>,
     /// What one of the [`steps`](crate::steps) did. It leaves alone what it would break.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<crate::steps::Changes>,
@@ -106,6 +109,48 @@ pub struct Instrumented {
     pub untyped: Vec<String>,
 }
 
+/// What a module got to confine it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Isolated {
+    /// Whether it only logs.
+    pub audit: bool,
+    /// Whether the module has BTF.
+    pub has_types: bool,
+    /// The stores that are checked.
+    pub checked_stores: usize,
+    /// The stores that provably go to their function's frame or the module's variables.
+    pub proven_stores: usize,
+    /// The functions that use the shadow stack.
+    pub shadowed: usize,
+    /// The annotations that it needed.
+    pub annotations: Vec<UsedAnnotation>,
+    /// In audit mode: a draft for each import without an annotation.
+    pub drafts: Vec<String>,
+    /// In audit mode: the functions to which two different annotations apply.
+    pub conflicts: Vec<String>,
+    /// The functions whose address is taken and that only the module may call.
+    pub unannotated_entries: Vec<String>,
+}
+
+/// An annotation that a module needed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct UsedAnnotation {
+    /// `function`, `pointer`, `variable`, `inside` or `iterator`.
+    pub kind: &'static str,
+    /// What it is about.
+    pub name: String,
+    /// Its file, line and column.
+    pub place: String,
+}
+
+impl UsedAnnotation {
+    pub(crate) fn new((kind, name, place): (&'static str, &str, &annotations::Source)) -> Self {
+        Self { kind, name: name.into(), place: place.to_string() }
+    }
+}
+
 /// A function without a hardened copy.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -141,6 +186,12 @@ impl Report {
     pub(crate) fn new(object: &Object, signature_removed: bool) -> Self {
         let dropped_sections = object.dropped.iter().map(|&name| name.to_owned()).collect();
         Self { signature_removed, dropped_sections, ..Self::default() }
+    }
+
+    /// Whether this is an isolated module that would be accepted outside audit mode too.
+    pub fn can_enforce(&self) -> bool {
+        let is_whole = |it: &Isolated| it.drafts.is_empty() && it.conflicts.is_empty();
+        self.left_alone.is_empty() && self.isolated.as_ref().is_some_and(is_whole)
     }
 
     pub(crate) fn with_pic(self, outcome: pic::Outcome, how: Option<pic::Rerandomization>) -> Self {

@@ -21,6 +21,8 @@ use split::Counts;
 pub const PIC_SECTION: &str = ".elfsplit.pic";
 /// The section that marks GOT form on MIPS32.
 pub const GOT_SECTION: &str = ".elfsplit.got";
+/// The section that marks an isolated module.
+pub const ISOLATE_SECTION: &str = ".elfsplit.isolate";
 
 /// What the passes that insert code share.
 pub struct Context<'a> {
@@ -43,6 +45,7 @@ impl Context<'_> {
 pub fn refuse_unliftable(object: &Object) -> Result<()> {
     let marks = [
         (probes::SECTION, "instrumented"),
+        (ISOLATE_SECTION, "isolated"),
         (PIC_SECTION, "position-independent"),
         (GOT_SECTION, "position-independent"),
     ];

@@ -47,6 +47,26 @@ pub enum Import {
         /// It has arguments on the stack.
         arguments: bool,
     },
+    /// Checks a store of this size at `%r11`, or one that a word on the stack describes.
+    Write(Option<u8>),
+    /// Checks the function in `%r11`, and branches there.
+    Indirect,
+    /// Notes a function's return address.
+    ShadowPush {
+        /// It keeps the status flags.
+        keeps_flags: bool,
+    },
+    /// Checks it.
+    ShadowPop {
+        /// It keeps the status flags.
+        keeps_flags: bool,
+    },
+    /// Enters an isolated module.
+    Entry,
+    /// Runs an import's contract before its call.
+    Before,
+    /// Calls an import under its contract.
+    Around,
 }
 
 impl Import {
@@ -69,6 +89,16 @@ impl Import {
             Self::Enter { stack: false, arguments: true } => "enter_args",
             Self::Enter { stack: true, arguments: false } => "enter_stack",
             Self::Enter { stack: true, arguments: true } => "enter_stack_args",
+            Self::Write(Some(size)) => &format!("write_{size}"),
+            Self::Write(None) => "write_any",
+            Self::Indirect => "indirect",
+            Self::ShadowPush { keeps_flags: false } => "shadow_push",
+            Self::ShadowPush { keeps_flags: true } => "shadow_push_flags",
+            Self::ShadowPop { keeps_flags: false } => "shadow_pop",
+            Self::ShadowPop { keeps_flags: true } => "shadow_pop_flags",
+            Self::Entry => "entry",
+            Self::Before => "before",
+            Self::Around => "around",
             Self::Check(register) => &format!("check_{register}"),
         };
         format!("{PREFIX}{name}")

@@ -18,6 +18,7 @@ pub(crate) const RDI: u8 = 7;
 pub(crate) const R10: u8 = 10;
 pub(crate) const R11: u8 = 11;
 
+pub(crate) const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 pub(crate) const INT3: u8 = 0xcc;
 /// The kernel's own NOPs: it checks a jump label's bytes before it patches them.
 pub(crate) const NOP2: [u8; 2] = [0x66, 0x90];
@@ -58,6 +59,11 @@ impl<'p, 'a> Asm<'p, 'a> {
 
     pub fn finish(self) -> Vec<Insn> {
         self.code
+    }
+
+    /// The code so far, for a caller that goes on to use the program.
+    pub fn take(&mut self) -> Vec<Insn> {
+        std::mem::take(&mut self.code)
     }
 
     pub fn emit(&mut self, flow: Flow, bytes: &[u8], operands: &[Operand]) -> &mut Insn {
@@ -143,6 +149,13 @@ impl<'p, 'a> Asm<'p, 'a> {
         let insn = self.emit(Flow::Jump, &[jump as u8, 0], &[operand]);
         insn.traits = Traits::SHORT;
         insn.traits.set(Traits::CONDITIONAL, jump != Jump::Always);
+    }
+
+    /// A jump that is always five bytes long.
+    pub fn far_jump(&mut self, target: impl Into<Target>) {
+        let operand =
+            Operand { role: Role::Branch, field: 1, kind: R_X86_64_PLT32, target: target.into() };
+        self.emit(Flow::Jump, &[0xe9, 0, 0, 0, 0], &[operand]);
     }
 
     pub fn call(&mut self, target: impl Into<Target>) {

@@ -12,7 +12,7 @@ mod stack;
 use elfmodel::Result;
 use elfmodel::elf::Object;
 
-pub use lift::lift;
+pub use lift::{is_thunk, lift};
 pub use rewrite::runtime;
 
 /// Lifts an object and writes it again, with no pass between.

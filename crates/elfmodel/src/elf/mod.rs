@@ -128,6 +128,11 @@ impl<'a> Symbol<'a> {
 }
 
 impl Section<'_> {
+    /// Its size in memory.
+    pub fn size(&self) -> u64 {
+        if self.kind == SHT_NOBITS { self.nobits_size } else { self.data.len() as u64 }
+    }
+
     /// Whether the section is loaded into memory.
     pub fn is_loaded(&self) -> bool {
         self.flags.0 & SHF_ALLOC.0 != 0

@@ -1,8 +1,6 @@
 //! Makes a module count its calls, their bytes and their context.
 
-mod calling_convention;
 mod hints;
-mod kernel_types;
 mod plan;
 mod shapes;
 pub(crate) mod table;
@@ -15,9 +13,8 @@ use rewrite::probes;
 use rewrite::split::{refuse_split, refuse_stripped};
 
 pub use hints::{HintError, Hints};
-pub use kernel_types::KernelTypes;
 
-use crate::{Report, Rewritten};
+use crate::{KernelTypes, Report, Rewritten};
 use plan::Plan;
 use shapes::Shapes;
 

@@ -6,12 +6,15 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use btf::{Field, Fields, Namespace, Shape as Form, Type};
+use btf::{Field, Fields, Namespace, Place, Places, Shape as Form, Type};
 use elfmodel::{Error, Result};
 
-use super::calling_convention::{Places, RESULT_OFFSET};
 use super::hints::{Hint, Hints, Length, Subject, TypeName};
-use super::kernel_types::ModuleTypes;
+use crate::kernel_types::ModuleTypes;
+
+/// Offsets in `struct elfsplit_arguments`, and of the stack after it.
+const RESULT_OFFSET: u32 = 48;
+const STACK_OFFSET: u32 = 56;
 
 /// The shape of what has no known type.
 pub(super) const UNKNOWN: u32 = 0;
@@ -191,7 +194,8 @@ impl<'t> Shapes<'t> {
             call.size = call.size.saturating_add(parameter.ty.size());
             call.links.extend(self.root_links(&subject, parameter, &parameters)?);
         }
-        let field = Field { name: "", ty: result, offset: RESULT_OFFSET, is_bit_field: false };
+        let (offset, bits) = (RESULT_OFFSET, (0, 0));
+        let field = Field { name: "", ty: result, offset, is_bit_field: false, bits };
         let links = match result.size() {
             8 => self.root_links(&Subject::Result { function: function.into() }, &field, &[])?,
             _ => Vec::new(),
@@ -418,8 +422,11 @@ fn repeated(links: &[Link], element_size: u32, count: u32) -> Vec<Link> {
 fn placed<'t>(mut parameters: Vec<Field<'t>>, result: Type) -> Vec<Field<'t>> {
     let mut places = Places::new(result.size());
     for parameter in &mut parameters {
-        let is_floating = matches!(parameter.ty.plain().name(), "float" | "double");
-        parameter.offset = places.next(parameter.ty.size(), is_floating).unwrap_or(RESULT_OFFSET);
+        parameter.offset = match places.next(parameter.ty.size(), parameter.ty.is_floating()) {
+            Place::Register(index) => index * 8,
+            Place::Vector => RESULT_OFFSET,
+            Place::Stack(word) => STACK_OFFSET.saturating_add(word.saturating_mul(8)),
+        };
     }
     parameters
 }

@@ -24,22 +24,31 @@ enum Thunk {
     Trace,
 }
 
+impl Thunk {
+    fn named(name: &str) -> Option<Self> {
+        match name {
+            "__x86_return_thunk" => Some(Self::Return),
+            "__fentry__" => Some(Self::Trace),
+            _ => {
+                let register = name.strip_prefix("__x86_indirect_thunk_")?;
+                let number = REGISTER_NAMES.iter().position(|&known| known == register)?;
+                Some(Self::Indirect(number as u8))
+            }
+        }
+    }
+}
+
+/// Whether a branch to this import stands for a return, an indirect branch or the tracer's call.
+pub fn is_thunk(name: &str) -> bool {
+    Thunk::named(name).is_some()
+}
+
 /// The thunks among an object's symbols.
 pub(super) struct Imports(Vec<Option<Thunk>>);
 
 impl Imports {
     pub(super) fn new(object: &Object) -> Self {
-        let thunk = |name: &str| match name {
-            "__x86_return_thunk" => Some(Thunk::Return),
-            "__fentry__" => Some(Thunk::Trace),
-            _ => {
-                let register = name.strip_prefix("__x86_indirect_thunk_")?;
-                Some(Thunk::Indirect(
-                    REGISTER_NAMES.iter().position(|&known| known == register)? as u8
-                ))
-            }
-        };
-        Self(object.symbols.iter().map(|symbol| thunk(&symbol.name)).collect())
+        Self(object.symbols.iter().map(|symbol| Thunk::named(&symbol.name)).collect())
     }
 }
 

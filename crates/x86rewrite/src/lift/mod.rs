@@ -12,6 +12,7 @@ use elfmodel::tables::raw::{self, RawTable};
 use elfmodel::{Result, tables};
 
 pub(crate) use decode::decode_one;
+pub use decode::is_thunk;
 use decode::{Imports, SectionDecoder};
 
 use crate::passes::split::HARDENED_SECTION;

@@ -2,6 +2,7 @@
 
 pub mod clone;
 mod fptr;
+pub mod isolate;
 pub mod kernel;
 pub mod pic;
 pub mod probes;

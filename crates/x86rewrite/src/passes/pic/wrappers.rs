@@ -24,13 +24,12 @@ use super::frames::Arguments;
 use super::linkage::{jump_through, load, relative};
 use super::plan::Plan;
 use super::{Rerandomization, SUFFIX};
-use crate::asm::{Asm, R10};
+use crate::asm::{Asm, ENDBR64, R10};
 use crate::passes::after_preamble;
 use crate::runtime::{Import, Runtime};
 
 const TEXT: &str = ".text.entries";
 pub(super) const GOT: &str = ".got.entries";
-const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
 pub(super) struct Wrappers {
     /// By the piece of a function.

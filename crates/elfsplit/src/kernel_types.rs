@@ -91,6 +91,10 @@ impl ModuleTypes {
         !self.others.is_empty()
     }
 
+    pub fn others(&self) -> impl Iterator<Item = &Btf> {
+        self.others.iter().map(Arc::as_ref)
+    }
+
     pub fn find_own(&self, namespace: Namespace, name: &str) -> Option<Type<'_>> {
         self.own.as_ref()?.find_own(namespace, name)
     }

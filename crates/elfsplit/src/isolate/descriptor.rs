@@ -1,0 +1,190 @@
+//! Writes what `elfsplit.ko` reads of an isolated module. `docs/isolate-format.md` describes it.
+
+use std::collections::HashMap;
+
+use annotations::{Constant, Op};
+use elfmodel::Result;
+use elfmodel::code::{Label, Program, Target};
+use elfmodel::elf::constants::{SHF_WRITE, STB_LOCAL, STT_OBJECT, SectionFlags};
+use elfmodel::elf::{Place, SectionId, Symbol, SymbolId};
+use x86rewrite::passes::isolate::{self as pass, Counts, Stub, Survey, Way};
+
+use super::plan::{Crossing, MAX_STACK_WORDS, Plan, Subject};
+
+const STATE_SECTION: &str = ".elfsplit.state";
+const SYMBOL: &str = "__elfsplit_isolation";
+const MAGIC: &[u8; 8] = b"ELFISOLT";
+const VERSION: u32 = 1;
+const HEADER_SIZE: usize = 40;
+const CONTRACT_SIZE: usize = 48;
+const OP_SIZE: usize = 24;
+
+/// Rewrites the code by the plan, and adds the descriptor.
+pub(super) fn add(
+    program: &mut Program,
+    survey: &Survey,
+    plan: &Plan,
+    audit: bool,
+) -> Result<Counts> {
+    let section = program.object.add_section(rewrite::ISOLATE_SECTION, SectionFlags(0), 8);
+    let state = program.object.add_section(STATE_SECTION, SHF_WRITE, 8);
+    program.object[state].data = vec![0; 8].into();
+    let (start, state) =
+        (program.object.section_symbol(section), program.object.section_symbol(state));
+
+    let stubs = plan.crossings.iter().enumerate().filter_map(|(index, crossing)| {
+        Some(Stub { way: way_of(crossing)?, contract: contract_at(start, index) })
+    });
+    let (counts, labels) = pass::apply(program, survey, &stubs.collect::<Vec<_>>())?;
+
+    let grants = plan.grants.iter().flat_map(|grant| grant.ops(program));
+    let load: Vec<_> = grants.chain(plan.load.iter().cloned()).collect();
+    let first_op = HEADER_SIZE + plan.crossings.len() * CONTRACT_SIZE + survey.left_alone.len() * 8;
+    let programs = plan.crossings.iter().flat_map(|it| [&it.contract.pre, &it.contract.post]);
+    let programs: Vec<_> = [&load].into_iter().chain(programs).collect();
+    let mut writer = Writer {
+        first_text: first_op + programs.iter().map(|ops| size_of(ops)).sum::<usize>(),
+        first_pointer: plan
+            .crossings
+            .iter()
+            .take_while(|it| !matches!(it.subject, Subject::Pointer))
+            .count(),
+        next_op: first_op,
+        texts: Vec::new(),
+        known_texts: HashMap::new(),
+        program,
+        section,
+        start,
+        state,
+    };
+
+    let first = writer.place_program(&load, 0);
+    let sizes = [plan.crossings.len() as u32, survey.left_alone.len() as u32];
+    writer.bytes(MAGIC);
+    writer.words(&[VERSION, audit.into(), sizes[0], sizes[1], first, 0]);
+    writer.pointer(Some(state.into()));
+    let mut labels = labels.into_iter();
+    for crossing in &plan.crossings {
+        writer.contract(crossing, way_of(crossing).and_then(|_| labels.next()));
+    }
+    for &function in survey.left_alone.keys() {
+        writer.pointer(Some(writer.program[function].entry().into()));
+    }
+    programs.into_iter().for_each(|ops| writer.ops(ops));
+    let texts = std::mem::take(&mut writer.texts);
+    writer.bytes(&texts);
+
+    let mut symbol = Symbol::new(SYMBOL, STB_LOCAL, STT_OBJECT, Place::Section(section));
+    symbol.size = program.object[section].size();
+    program.object.add_symbol(symbol);
+    Ok(counts)
+}
+
+fn way_of(Crossing { subject, contract, is_annotated }: &Crossing) -> Option<Way> {
+    match *subject {
+        Subject::Entry(function) => Some(Way::Entry(function)),
+        Subject::Inside(function) => Some(Way::Inside(function)),
+        Subject::Import(_) if *is_annotated && contract.is_empty() => None,
+        Subject::Import(import) if contract.post.is_empty() => Some(Way::Before(import)),
+        Subject::Import(import) => Some(Way::Around(import)),
+        Subject::Pointer => None,
+    }
+}
+
+fn contract_at(symbol: SymbolId, index: usize) -> Target {
+    Target::Symbol { symbol, addend: (HEADER_SIZE + index * CONTRACT_SIZE) as i64 }
+}
+
+/// A program ends in an operation of zeros. An empty one takes no room.
+fn size_of(ops: &[Op]) -> usize {
+    if ops.is_empty() { 0 } else { (ops.len() + 1) * OP_SIZE }
+}
+
+struct Writer<'p, 'a> {
+    program: &'p mut Program<'a>,
+    section: SectionId,
+    start: SymbolId,
+    state: SymbolId,
+    /// The index of the first contract for a type of pointer.
+    first_pointer: usize,
+    next_op: usize,
+    first_text: usize,
+    texts: Vec<u8>,
+    known_texts: HashMap<String, usize>,
+}
+
+impl Writer<'_, '_> {
+    fn here(&self) -> usize {
+        self.program.object[self.section].data.len()
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.program.object[self.section].data.to_mut().extend(bytes);
+    }
+
+    fn words(&mut self, words: &[u32]) {
+        words.iter().for_each(|word| self.bytes(&word.to_le_bytes()));
+    }
+
+    fn pointer(&mut self, target: Option<Target>) {
+        match target {
+            Some(target) => self.program.append_pointer(self.section, target),
+            None => self.bytes(&[0; 8]),
+        }
+    }
+
+    /// Takes room for a program, and gives its distance from `origin`; 0 for none.
+    fn place_program(&mut self, ops: &[Op], origin: usize) -> u32 {
+        self.next_op += size_of(ops);
+        if ops.is_empty() { 0 } else { (self.next_op - size_of(ops) - origin) as u32 }
+    }
+
+    fn place_text(&mut self, text: String, origin: usize) -> u32 {
+        let offset = *self.known_texts.entry(text).or_insert_with_key(|text| {
+            self.texts.extend(text.bytes().chain([0]));
+            self.texts.len() - text.len() - 1
+        });
+        (self.first_text + offset - origin) as u32
+    }
+
+    fn contract(&mut self, crossing: &Crossing, stub: Option<Label>) {
+        let (Crossing { subject, contract, is_annotated }, origin) = (crossing, self.here());
+        let (kind, import) = match *subject {
+            Subject::Entry(_) => (1, None),
+            Subject::Import(import) => (2, Some(import.into())),
+            Subject::Inside(_) => (3, None),
+            Subject::Pointer => (4, None),
+        };
+        self.pointer(stub.map(Target::from));
+        self.pointer(import);
+        self.pointer(Some(self.state.into()));
+        let [pre, post] = [&contract.pre, &contract.post].map(|it| self.place_program(it, origin));
+        let name = self.place_text(contract.name.clone(), origin);
+        self.words(&[contract.type_id, contract.fails as u32, pre, post, name]);
+        let stack_words = contract.stack_words.unwrap_or(u32::MAX).min(MAX_STACK_WORDS) as u8;
+        self.bytes(&[kind, u8::from(!is_annotated), contract.is_fatal.into(), stack_words]);
+    }
+
+    fn ops(&mut self, ops: &[Op]) {
+        for op in ops {
+            let origin = self.here();
+            self.bytes(&[op.code, op.to, op.left, op.right]);
+            self.bytes(&op.offset.to_le_bytes());
+            match op.constant {
+                Constant::Number(number) => self.bytes(&number.to_le_bytes()),
+                Constant::Symbol(symbol) => self.pointer(Some(SymbolId(symbol).into())),
+                Constant::Contract(index) => {
+                    self.pointer(Some(contract_at(self.start, self.first_pointer + index)));
+                }
+            }
+            // Without its folder, so that the output does not depend on where the file lay.
+            let place = op.source.as_ref().map(|source| {
+                let file = source.file.rsplit('/').next().unwrap_or_default();
+                format!("{file}:{}:{}", source.line, source.column)
+            });
+            let place = place.map_or(0, |place| self.place_text(place, origin));
+            self.words(&[place, 0]);
+        }
+        self.bytes(&[0; OP_SIZE][..size_of(ops).min(OP_SIZE)]);
+    }
+}

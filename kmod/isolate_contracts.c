@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Runs the programs that annotations were compiled to. */
+
+#include <linux/mm.h>
+
+#include "isolation.h"
+
+/* A loop's bound may come from memory that the module can write. */
+#define MAX_ROUNDS (1 << 20)
+
+static __cold noinline void refuse(const struct elfsplit_call *call, const struct elfsplit_op *op,
+				   unsigned long subject, int err)
+{
+	static const char *const capabilities[] = {
+		"write", "object", "memory", "percpu", "ref", "call", "slot", "name"
+	};
+	const char *place = elfsplit_at(op, place);
+	const char *name = elfsplit_at(call->contract, name), *capability = capabilities[op->code % 8];
+	const struct elfsplit_entry *entry = elfsplit_thread()->entry;
+	unsigned long ip = call->stack[-1];
+
+	/* What a failed entry still has goes back. What it lacks is no news. */
+	if (entry && call == &entry->call && entry->has_failed)
+		return;
+	if (err != -EPERM)
+		elfsplit_deny(ELFSPLIT_CHECK_CONTRACT, ip, call->contract, "%s: %s fails with %pe", name,
+			      place, ERR_PTR(err));
+	else if (op->code == ELFSPLIT_REQUIRE)
+		elfsplit_deny(ELFSPLIT_CHECK_CONTRACT, ip, call->contract, "%s: the condition at %s is false",
+			      name, place);
+	else if (op->code % 8 == ELFSPLIT_CALL || op->code % 8 == ELFSPLIT_SLOT)
+		elfsplit_deny(ELFSPLIT_CHECK_CALL, ip, call->contract, "%s: %ps is not the function that %s asks for",
+			      name, (void *)(op->code % 8 == ELFSPLIT_SLOT ? elfsplit_load(subject, 8) : subject),
+			      place);
+	else
+		elfsplit_deny(ELFSPLIT_CHECK_CONTRACT, ip, call->contract, "%s: it lacks %s(%p) for %s", name,
+			      capability, (void *)subject, place);
+}
+
+static u64 stack_argument(const struct elfsplit_call *call, unsigned long word)
+{
+	return elfsplit_load((unsigned long)(call->stack + word), 8);
+}
+
+static __always_inline u64 compute(const struct elfsplit_call *call, u8 code, u64 a, u64 b)
+{
+	switch (code) {
+	case ELFSPLIT_ADD:
+		return a + b;
+	case ELFSPLIT_SUBTRACT:
+		return a - b;
+	case ELFSPLIT_MULTIPLY:
+		return a * b;
+	case ELFSPLIT_DIVIDE:
+		return b ? a / b : 0;
+	case ELFSPLIT_AND:
+		return a & b;
+	case ELFSPLIT_OR:
+		return a | b;
+	case ELFSPLIT_XOR:
+		return a ^ b;
+	case ELFSPLIT_SHIFT_LEFT:
+		return a << b % 64;
+	case ELFSPLIT_SHIFT_RIGHT:
+		return a >> b % 64;
+	case ELFSPLIT_LESS:
+		return (s64)a < (s64)b;
+	case ELFSPLIT_BELOW:
+		return a < b;
+	case ELFSPLIT_EQUAL:
+		return a == b;
+	case ELFSPLIT_EXTEND_SIGN:
+		return sign_extend64(a, (b - 1) % 64);
+	case ELFSPLIT_STACK_ARGUMENT:
+		return stack_argument(call, a);
+	case ELFSPLIT_STRING_LENGTH:
+		return elfsplit_string_length(a);
+	case ELFSPLIT_PAGE_ADDRESS:
+		return IS_ERR_OR_NULL((void *)a) ? 0 : (unsigned long)page_address((struct page *)a);
+	case ELFSPLIT_EXTENT:
+		return elfsplit_extent(a);
+	case ELFSPLIT_FORMATTED:
+		return elfsplit_formatted(call, a, b);
+	case ELFSPLIT_SCANNED:
+		return elfsplit_scanned(a, b);
+	default:
+		return a < ELFSPLIT_RESULT ? call->registers[a] : stack_argument(call, a - ELFSPLIT_RESULT);
+	}
+}
+
+static int change_principal(const struct elfsplit_call *call, u8 code, unsigned long subject)
+{
+	struct elfsplit_isolated *isolated = *call->contract->state;
+	u64 principal = isolated->shared | ELFSPLIT_GLOBAL;
+
+	if (code == ELFSPLIT_PRINCIPAL_NAMED)
+		principal = elfsplit_principal_named(isolated, subject);
+	else if (code == ELFSPLIT_PRINCIPAL_OWNING)
+		principal = elfsplit_owner_of(isolated->shared, subject);
+	if (!principal)
+		return -ENOMEM;
+	elfsplit_thread()->principal = principal;
+	return 0;
+}
+
+/* Only the program of a load, which has no contract, returns its errors. */
+int elfsplit_run(struct elfsplit_call *call, const struct elfsplit_op *op)
+{
+	u64 *registers = call->registers;
+	unsigned int rounds = 0;
+
+	registers[ELFSPLIT_ZERO] = 0;
+	for (; op->code != ELFSPLIT_END; op++) {
+		u64 a = registers[op->left] + op->offset, b = registers[op->right] + op->constant;
+		u8 code = op->code;
+		int err;
+
+		/* The kernel is built without jump tables, so the commonest come first. */
+		if (code == ELFSPLIT_LOAD) {
+			registers[op->to] = elfsplit_load(a, b);
+			continue;
+		} else if (code >= ELFSPLIT_FIRST_VERB) {
+			err = elfsplit_apply(call, code, a, b);
+		} else if (code == ELFSPLIT_JUMP_IF_ZERO) {
+			if (a)
+				continue;
+			if ((s64)b > 0 || ++rounds < MAX_ROUNDS) {
+				op += (s64)b - 1;
+				continue;
+			}
+			err = -ELOOP;
+		} else if (code >= ELFSPLIT_PRINCIPAL_NAMED) {
+			err = change_principal(call, code, a);
+		} else if (code == ELFSPLIT_REQUIRE) {
+			err = a ? 0 : -EPERM;
+		} else {
+			registers[op->to] = compute(call, code, a, b);
+			continue;
+		}
+		if (likely(!err))
+			continue;
+		if (!call->contract)
+			return err;
+		refuse(call, op, a, err);
+	}
+	return 0;
+}

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Calls into an isolated module, out of it, and through its pointers. */
 
-#include <asm/text-patching.h>
-
 #include "isolation.h"
 
 static __always_inline void run(struct elfsplit_call *call, u32 program)

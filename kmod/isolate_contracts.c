@@ -2,6 +2,7 @@
 /* Runs the programs that annotations were compiled to. */
 
 #include <linux/mm.h>
+#include <linux/slab.h>
 
 #include "isolation.h"
 
@@ -42,6 +43,18 @@ static u64 stack_argument(const struct elfsplit_call *call, unsigned long word)
 	return elfsplit_load((unsigned long)(call->stack + word), 8);
 }
 
+/* The size of what the kernel has got from kmalloc() or vmalloc(), which ends at a guard page. */
+static noinline unsigned long allocated(const void *start)
+{
+	unsigned long size = 0;
+
+	if (!is_vmalloc_addr(start))
+		return virt_addr_valid(start) ? ksize(start) : 0;
+	while (PAGE_ALIGNED(start) && size <= ELFSPLIT_MAX_BYTES && vmalloc_to_page(start + size))
+		size += PAGE_SIZE;
+	return size;
+}
+
 static __always_inline u64 compute(const struct elfsplit_call *call, u8 code, u64 a, u64 b)
 {
 	switch (code) {
@@ -78,7 +91,7 @@ static __always_inline u64 compute(const struct elfsplit_call *call, u8 code, u6
 	case ELFSPLIT_PAGE_ADDRESS:
 		return IS_ERR_OR_NULL((void *)a) ? 0 : (unsigned long)page_address((struct page *)a);
 	case ELFSPLIT_EXTENT:
-		return elfsplit_extent(a);
+		return b ? allocated((void *)a) : elfsplit_extent(a);
 	case ELFSPLIT_FORMATTED:
 		return elfsplit_formatted(call, a, b);
 	case ELFSPLIT_SCANNED:

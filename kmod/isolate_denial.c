@@ -22,14 +22,14 @@ static DEFINE_PER_CPU(char [256], causes);
 static void log_once(struct elfsplit_isolated *isolated, int check, unsigned long ip,
 		     const struct elfsplit_contract *contract, const char *cause)
 {
-	struct elfsplit_mark seen, mark = { .address = ip, .holder = isolated->shared, .kind = ELFSPLIT_LOGGED };
+	struct elfsplit_mark seen, mark = { .address = ip, .holder = isolated->shared, .kind = ELFSPLIT_AUDITED };
 	const char *place = strrchr(cause, ' ');
 
 	atomic_long_inc(&isolated->violations);
 	/* One call may break several clauses. The last word names the clause. */
 	if (contract)
 		mark.detail = (unsigned long)contract + jhash(place, strlen(place), 0);
-	elfsplit_for_each_mark(seen, ip, ELFSPLIT_LOGGED) {
+	elfsplit_for_each_mark(seen, ip, ELFSPLIT_AUDITED) {
 		if (seen.holder == mark.holder && seen.detail == mark.detail)
 			return;
 	}

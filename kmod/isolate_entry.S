@@ -33,14 +33,9 @@ SYM_FUNC_START_LOCAL(elfsplit_check_slowly)
 	mov	(18 * 8)(%rsp), %rdx
 	lea	(19 * 8)(%rsp), %rcx
 	call	elfsplit_check_store
-	.irp register, rax, rcx, rdx
+	.irp register, rax, rcx, rdx, rbx, rax, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
 	pop	%\register
 	.endr
-	add	$(3 * 8), %rsp
-	.irp register, rsi, rdi, r8, r9, r10, r11
-	pop	%\register
-	.endr
-	add	$(4 * 8), %rsp
 	RET
 SYM_FUNC_END(elfsplit_check_slowly)
 

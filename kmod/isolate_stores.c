@@ -65,6 +65,14 @@ bool elfsplit_has_loan(enum elfsplit_capability capability, unsigned long addres
 	return false;
 }
 
+/* Inlined code sleeps, maps pages and limits reclaim by writing these. */
+static bool is_task_state(unsigned long start, unsigned long size)
+{
+	return size <= sizeof(int) && (start == (unsigned long)&current->__state ||
+				       start == (unsigned long)&current->pagefault_disabled ||
+				       start - (unsigned long)&current->flags <= sizeof(int) - size);
+}
+
 /* sp is the lowest address of the module's frames. */
 bool elfsplit_may_write(unsigned long start, unsigned long size, bool with_slots, unsigned long sp)
 {
@@ -73,7 +81,8 @@ bool elfsplit_may_write(unsigned long start, unsigned long size, bool with_slots
 	return is_in_frames(start, size, sp) ||
 	       elfsplit_has_range(elfsplit_thread()->principal, start, size, with_slots) ||
 	       (elfsplit_has_loan(ELFSPLIT_WRITE, start, size) &&
-		(with_slots || !elfsplit_touches_slot(start, size)));
+		(with_slots || !elfsplit_touches_slot(start, size))) ||
+	       is_task_state(start, size);
 }
 
 /* The word that the store after a check is about to write, if it is a plain move. */

@@ -125,7 +125,7 @@ static noinline int on_memory(const struct elfsplit_call *call, enum elfsplit_ve
 	       GRANTS(verb) ? add_mark(receiver(verb), ELFSPLIT_MEMORY, start, size) : 0;
 }
 
-static noinline int on_each_cpu(const struct elfsplit_call *call, enum elfsplit_verb verb,
+static noinline int on_per_cpu(const struct elfsplit_call *call, enum elfsplit_verb verb,
 				unsigned long start, unsigned long size)
 {
 	int cpu, err = 0;
@@ -215,7 +215,7 @@ int elfsplit_apply(const struct elfsplit_call *call, u8 code, unsigned long subj
 	case ELFSPLIT_MEMORY:
 		return on_memory(call, verb, subject, detail);
 	case ELFSPLIT_PER_CPU:
-		return on_each_cpu(call, verb, subject, detail);
+		return on_per_cpu(call, verb, subject, detail);
 	case ELFSPLIT_CALL:
 		return on_function(verb, subject, detail);
 	case ELFSPLIT_SLOT:

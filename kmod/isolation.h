@@ -91,7 +91,7 @@ enum elfsplit_capability {
 	ELFSPLIT_SLOT,
 	ELFSPLIT_NAME,
 	/* Only a mark: audit mode has logged this place. */
-	ELFSPLIT_LOGGED,
+	ELFSPLIT_AUDITED,
 };
 
 struct elfsplit_op {

@@ -10,6 +10,7 @@ mod checks;
 mod fixtures;
 mod frontier;
 mod host;
+mod isolation;
 mod keys;
 mod payload;
 mod peer;
@@ -25,6 +26,7 @@ pub use fixtures::{
 };
 pub use frontier::{Point, frontier, solved_kernel};
 pub use host::{OrFail, run_on_host, scratch_folder, succeeded};
+pub use isolation::{assert_no_violation, isolate, isolated_modules};
 pub use keys::{KeyPair, openssl};
 pub use payload::Payload;
 pub use peer::copy_with_objcopy;

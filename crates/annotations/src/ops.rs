@@ -35,6 +35,7 @@ pub(crate) enum Code {
     Require,
     StringLength,
     PageAddress,
+    /// The size of the allocation at A: one that the principal has, or with B any.
     Extent,
     /// The length that the format A gives with the arguments from word B on.
     Formatted,

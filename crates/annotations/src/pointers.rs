@@ -87,7 +87,13 @@ impl<'t> PointerTypes<'t> {
                 None => (holder.size, holder.offset) == (size, offset),
             }
         };
-        self.0.iter().filter(fits).collect()
+        let mut found: Vec<_> = self.0.iter().filter(fits).collect();
+        // One structure of the variable's size is likelier than an array of smaller ones.
+        let is_whole = |ty: &&PointerType| ty.place.is_some_and(|place| place.0 == holder.size);
+        if found.iter().any(is_whole) {
+            found.retain(is_whole);
+        }
+        found
     }
 
     /// The types that a function may have whose address no known table holds.

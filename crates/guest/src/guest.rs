@@ -141,6 +141,13 @@ impl<'a> Guest<'a> {
         self
     }
 
+    /// Adds a sound card of a QEMU model, such as `AC97` or `ES1370`. What it plays goes to a WAV
+    /// file of 16-bit stereo at 48 kHz.
+    pub fn sound_card(mut self, model: &str, recording: impl Into<PathBuf>) -> Self {
+        self.machine.sound_cards.push((model.into(), recording.into()));
+        self
+    }
+
     /// Lets the guest work its own PS/2 mouse, with the commands `mouse move DX DY`,
     /// `mouse press BUTTON` and `mouse release BUTTON`. Each returns before its event arrives.
     pub fn mouse(mut self) -> Self {

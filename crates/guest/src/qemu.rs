@@ -32,6 +32,7 @@ pub(crate) struct Machine {
     pub disks: Vec<PathBuf>,
     pub usb_disks: Vec<PathBuf>,
     pub nic_pairs: Vec<String>,
+    pub sound_cards: Vec<(String, PathBuf)>,
     pub mouse: bool,
     pub count_instructions: bool,
     pub interactive: bool,
@@ -50,6 +51,7 @@ impl Machine {
             disks: Vec::new(),
             usb_disks: Vec::new(),
             nic_pairs: Vec::new(),
+            sound_cards: Vec::new(),
             mouse: false,
             count_instructions: false,
             interactive: false,
@@ -78,6 +80,7 @@ impl Machine {
         self.add_ports(&mut command, folder);
         self.add_disks(&mut command)?;
         self.add_nics(&mut command);
+        self.add_sound_cards(&mut command);
         let mouse = self.mouse.then(|| Mouse::attach(&mut command, folder)).transpose()?;
 
         let terminal = || if self.interactive { Stdio::inherit() } else { Stdio::null() };
@@ -178,6 +181,14 @@ impl Machine {
             command.arg("-device").arg(format!("usb-storage,drive=stick{number}"));
         }
         Ok(())
+    }
+
+    fn add_sound_cards(&self, command: &mut Command) {
+        for (index, (model, recording)) in self.sound_cards.iter().enumerate() {
+            let path = escape(recording.display());
+            command.arg("-audiodev").arg(format!("wav,id=sound{index},out.frequency=48000,path={path}"));
+            command.arg("-device").arg(format!("{},audiodev=sound{index}", escape(model)));
+        }
     }
 
     fn add_nics(&self, command: &mut Command) {

@@ -20,6 +20,7 @@ impl<'t> Builder<'_, 't> {
             ("strlen", [text]) => run(Code::StringLength, text, 0, Ty::WORD),
             ("page_address", [page]) => run(Code::PageAddress, page, 0, Ty::ADDRESS),
             ("extent", [start]) => run(Code::Extent, start, 0, Ty::WORD),
+            ("allocated", [start]) => run(Code::Extent, start, 1, Ty::WORD),
             ("formatted", [format]) => run(Code::Formatted, format, first_variadic?, Ty::WORD),
             ("scanned", [format, index]) => {
                 let (format, index) = (self.value(format)?.operand, self.value(index)?.operand);

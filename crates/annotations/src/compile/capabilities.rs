@@ -107,10 +107,8 @@ impl<'t> Builder<'_, 't> {
         if is_range && detail.constant().is_some_and(|size| size as u64 > MAX_BYTES) {
             return Err(at.error("a capability covers at most 256 MiB"));
         }
-        if verb == Some(Verb::Lend)
-            && (self.is_post || !is_plain && capability != Capability::Reference)
-        {
-            return Err(at.error("only write, object, members and ref can be lent, and in pre()"));
+        if verb == Some(Verb::Lend) && !is_plain && capability != Capability::Reference {
+            return Err(at.error("only write, object, members and ref can be lent"));
         }
         verb.map(|verb| self.act(Op::code_of(verb, capability), subject, detail, at)).transpose()
     }

@@ -118,12 +118,16 @@ impl<'c, 't> Builder<'c, 't> {
         declaration: &'t Declaration,
         prototype: Option<Type<'t>>,
     ) -> Result<Ty<'t>> {
-        let (result, types): (_, Vec<_>) = match prototype.map(Type::shape) {
+        let (result, mut types): (_, Vec<_>) = match prototype.map(Type::shape) {
             Some(Shape::Function(result, fields)) => {
                 (result.into(), fields.map(|field| field.ty.into()).collect())
             }
-            _ => (Ty::WORD, vec![Ty::WORD; declaration.parameters.len()]),
+            _ => (Ty::WORD, Vec::new()),
         };
+        // BTF says that a function in assembly has no parameters.
+        if types.is_empty() {
+            types = vec![Ty::WORD; declaration.parameters.len()];
+        }
         if let Some(extra) = declaration.parameters.get(types.len()) {
             let (name, count) = (&extra.name, types.len());
             return Err(declaration.source.error(format!("{name}: there are {count} parameters")));

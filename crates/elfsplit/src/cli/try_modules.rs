@@ -34,6 +34,9 @@ pub struct Args {
     /// Add two network cards of this QEMU model, wired only to each other
     #[arg(long, value_name = "MODEL")]
     nic: Vec<String>,
+    /// A sound card of a QEMU model, such as AC97, and the WAV file that gets what it plays
+    #[arg(long, num_args = 2, value_names = ["MODEL", "FILE"])]
+    sound: Vec<String>,
     /// Give the guest the command `mouse`, which moves and clicks its PS/2 mouse
     #[arg(long)]
     mouse: bool,
@@ -166,6 +169,7 @@ fn equip<'a>(mut guest: Guest<'a>, args: &'a Args) -> Guest<'a> {
     guest = args.overlay.iter().fold(guest, Guest::overlay);
     guest = args.disk.iter().fold(guest, Guest::nvme_disk);
     guest = args.program.iter().fold(guest, Guest::program);
+    guest = args.sound.chunks(2).fold(guest, |guest, pair| guest.sound_card(&pair[0], &pair[1]));
     guest = args.nic.iter().map(String::as_str).fold(guest, Guest::nic_pair);
     guest = args.append.iter().map(String::as_str).fold(guest, Guest::kernel_args);
     guest = args.allow_log.iter().map(String::as_str).fold(guest, Guest::allow_log);

@@ -4,7 +4,7 @@
  *
  *	workload files FOLDER
  *	workload frames SENDING-CARD RECEIVING-CARD
- *	workload udp NAMESPACE
+ *	workload udp | tcp NAMESPACE
  *	workload ioctl DEVICE
  *	workload syscalls | forks | pipes
  *	workload command SHELL-COMMAND
@@ -48,6 +48,7 @@
 #define PACKETS 24000
 #define PACKET_BYTES 64
 #define BURST 16
+#define STREAM_BYTES (32 << 20)
 #define IOCTLS 200000
 #define SYSCALLS 100000
 /* Much of a fork is freed later by RCU, so a short round depends on where grace periods fall. */
@@ -188,6 +189,33 @@ static void packets_round(void)
 	}
 }
 
+/* The same with a connection. */
+static void open_tcp_sockets(const char *namespace)
+{
+	struct sockaddr_in address = { AF_INET, htons(9), { inet_addr("10.0.0.2") }, { 0 } };
+
+	sender = MUST(socket(AF_INET, SOCK_STREAM, 0));
+	MUST(setns(MUST(open(namespace, O_RDONLY)), CLONE_NEWNET));
+	int listener = MUST(socket(AF_INET, SOCK_STREAM, 0));
+
+	MUST(bind(listener, (struct sockaddr *)&address, sizeof(address)));
+	MUST(listen(listener, 1));
+	MUST(connect(sender, (struct sockaddr *)&address, sizeof(address)));
+	receiver = MUST(accept(listener, NULL, NULL));
+}
+
+/* Each piece is read before the next is sent, so that neither side ever has to poll. */
+static void stream_round(void)
+{
+	static char piece[32 << 10];
+
+	for (size_t sent = 0; sent < STREAM_BYTES; sent += sizeof(piece)) {
+		if (send(sender, piece, sizeof(piece), 0) != sizeof(piece) ||
+		    recv(receiver, piece, sizeof(piece), MSG_WAITALL) != sizeof(piece))
+			err(1, "the stream broke");
+	}
+}
+
 static int device;
 
 static void ioctls_round(void)
@@ -323,6 +351,9 @@ int main(int count, char **words)
 	} else if (count == 3 && !strcmp(words[1], "udp")) {
 		open_udp_sockets(words[2]);
 		round = packets_round;
+	} else if (count == 3 && !strcmp(words[1], "tcp")) {
+		open_tcp_sockets(words[2]);
+		round = stream_round;
 	} else if (count == 3 && !strcmp(words[1], "ioctl")) {
 		device = MUST(open(words[2], O_RDONLY));
 		round = ioctls_round;
@@ -341,8 +372,8 @@ int main(int count, char **words)
 		start_echo();
 		round = pipes_round;
 	} else {
-		errx(2, "usage: workload files FOLDER | frames CARD CARD | udp NAMESPACE | ioctl DEVICE | "
-			"syscalls | forks | pipes | command SHELL-COMMAND");
+		errx(2, "usage: workload files FOLDER | frames CARD CARD | udp NAMESPACE | tcp NAMESPACE | "
+			"ioctl DEVICE | syscalls | forks | pipes | command SHELL-COMMAND");
 	}
 	print_best_time(round, TIMED_ROUNDS);
 	print_samples(round);

@@ -139,6 +139,8 @@ void elfsplit_check_store(const u64 *registers, u32 how, unsigned long ip, unsig
 	unsigned long address = registers[R11], size = (u16)how;
 	bool clears = (how & FILLS) && !(registers[RAX] << (64 - 8 * size));
 
+	if ((how & ~U16_MAX) == PER_CPU && elfsplit_has_loan(ELFSPLIT_PER_CPU, address, size))
+		return;
 	if (how & PER_CPU)
 		address += raw_cpu_read(this_cpu_off);
 	if (how & COUNTS_BITS)

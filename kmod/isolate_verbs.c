@@ -74,6 +74,8 @@ static int lend(enum elfsplit_capability capability, unsigned long address, u64 
 {
 	struct elfsplit_entry *entry = elfsplit_thread()->entry;
 
+	if (elfsplit_has_loan(capability, address, detail))
+		return 0;
 	if (!entry || entry->loan_count == ARRAY_SIZE(entry->loans))
 		return -ENOSPC;
 	entry->loans[entry->loan_count++] = (struct elfsplit_loan){ address, detail, capability };
@@ -130,6 +132,8 @@ static noinline int on_per_cpu(const struct elfsplit_call *call, enum elfsplit_v
 {
 	int cpu, err = 0;
 
+	if (verb == ELFSPLIT_LEND)
+		return size > ELFSPLIT_MAX_BYTES ? -E2BIG : lend(ELFSPLIT_PER_CPU, start, size);
 	for_each_possible_cpu(cpu)
 		err = err ?: on_range(call, verb, start + per_cpu_offset(cpu), size, true);
 	return err;

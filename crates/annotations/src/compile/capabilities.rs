@@ -100,15 +100,18 @@ impl<'t> Builder<'_, 't> {
         let verbs = "check, copy, transfer, lend, share or revoke";
         let verb = action.ok_or_else(|| at.error(format!("a capability needs a verb: {verbs}")))?;
         let is_range = capability as u8 <= Capability::PerCpu as u8;
-        let is_plain = matches!(capability, Capability::Write | Capability::Object);
+        let can_be_lent = matches!(
+            capability,
+            Capability::Write | Capability::Object | Capability::PerCpu | Capability::Reference
+        );
         if subject.constant().is_some() {
             return Err(at.error("a capability cannot be for a constant address"));
         }
         if is_range && detail.constant().is_some_and(|size| size as u64 > MAX_BYTES) {
             return Err(at.error("a capability covers at most 256 MiB"));
         }
-        if verb == Some(Verb::Lend) && !is_plain && capability != Capability::Reference {
-            return Err(at.error("only write, object, members and ref can be lent"));
+        if verb == Some(Verb::Lend) && !can_be_lent {
+            return Err(at.error("only write, object, members, percpu and ref can be lent"));
         }
         verb.map(|verb| self.act(Op::code_of(verb, capability), subject, detail, at)).transpose()
     }

@@ -128,6 +128,23 @@ void elfsplit_remove_marks(unsigned long address, enum elfsplit_capability kind,
 	local_irq_restore(flags);
 }
 
+/* That of its holder alone. */
+void elfsplit_remove_mark(const struct elfsplit_mark *mark)
+{
+	struct bucket *bucket = bucket_of(mark->address);
+	struct elfsplit_mark_cursor *link;
+	unsigned long flags;
+
+	local_irq_save(flags);
+	arch_spin_lock(&bucket->lock);
+	for (link = bucket->first; link; link = link->next) {
+		if (is_same(&link->mark, mark))
+			remove(link);
+	}
+	arch_spin_unlock(&bucket->lock);
+	local_irq_restore(flags);
+}
+
 /* All of one module. */
 void elfsplit_drop_marks(u64 shared)
 {

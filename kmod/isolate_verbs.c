@@ -154,6 +154,8 @@ static noinline int on_reference(enum elfsplit_verb verb, unsigned long address,
 {
 	if (verb == ELFSPLIT_LEND)
 		return lend(ELFSPLIT_REFERENCE, address, type);
+	if (verb == ELFSPLIT_DROP)
+		elfsplit_remove_mark(&(struct elfsplit_mark){ address, receiver(verb), type, ELFSPLIT_REFERENCE });
 	if (NEEDS(verb) && !has_mark(principal(), ELFSPLIT_REFERENCE, address, type) &&
 	    (verb != ELFSPLIT_CHECK || !elfsplit_has_loan(ELFSPLIT_REFERENCE, address, type)))
 		return -EPERM;

@@ -79,6 +79,7 @@ enum elfsplit_verb {
 	ELFSPLIT_REVOKE,
 	ELFSPLIT_SHARE,
 	ELFSPLIT_LEND,
+	ELFSPLIT_DROP,
 };
 
 enum elfsplit_capability {
@@ -305,6 +306,7 @@ bool elfsplit_next_mark(const struct elfsplit_mark_cursor **cursor, unsigned lon
 			enum elfsplit_capability kind, struct elfsplit_mark *mark);
 int elfsplit_add_mark(struct elfsplit_mark *mark);
 void elfsplit_remove_marks(unsigned long address, enum elfsplit_capability kind, u64 detail, u64 shared);
+void elfsplit_remove_mark(const struct elfsplit_mark *mark);
 void elfsplit_drop_marks(u64 shared);
 void elfsplit_marks_exit(void);
 

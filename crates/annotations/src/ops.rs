@@ -65,6 +65,8 @@ pub(crate) enum Verb {
     Share,
     /// This call alone gets it.
     Lend,
+    /// The principal loses it, and the others keep theirs.
+    Drop,
 }
 
 /// What a capability allows.

@@ -30,6 +30,15 @@ impl<'t> Builder<'_, 't> {
                 let word = self.value(index)?.operand.plus(first_variadic?);
                 Ok(Value::new(self.compute(Code::Argument, word, 0.into(), at)?, Ty::WORD))
             }
+            ("sum", [Expression { form: Form::Name(counter), .. }, first, end, term]) => {
+                let total = self.compute(Code::Add, 0.into(), 0.into(), at)?;
+                self.repeat(counter, first, end, |builder| {
+                    let term = builder.value(term)?.operand;
+                    builder.emit(Code::Add as u8, total.0, total, term, at)
+                })?;
+                self.free = total.0 + 1;
+                Ok(Value::new(total, Ty::WORD))
+            }
             ("has", [subject]) => {
                 let exists = self.without_code(|builder| builder.type_of(subject)).is_ok();
                 Ok(Value::new(i64::from(exists), Ty::NUMBER))

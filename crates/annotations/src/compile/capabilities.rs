@@ -97,7 +97,7 @@ impl<'t> Builder<'_, 't> {
         detail: Operand,
         at: &Source,
     ) -> Result<Option<&mut Op>> {
-        let verbs = "check, copy, transfer, lend, share or revoke";
+        let verbs = "check, copy, transfer, lend, share, revoke or drop";
         let verb = action.ok_or_else(|| at.error(format!("a capability needs a verb: {verbs}")))?;
         let is_range = capability as u8 <= Capability::PerCpu as u8;
         let can_be_lent = matches!(
@@ -112,6 +112,9 @@ impl<'t> Builder<'_, 't> {
         }
         if verb == Some(Verb::Lend) && !can_be_lent {
             return Err(at.error("only write, object, members, percpu and ref can be lent"));
+        }
+        if verb == Some(Verb::Drop) && capability != Capability::Reference {
+            return Err(at.error("only ref can be dropped"));
         }
         verb.map(|verb| self.act(Op::code_of(verb, capability), subject, detail, at)).transpose()
     }

@@ -55,6 +55,9 @@ impl<'t> Builder<'_, 't> {
             Form::Name(name) => self.name(name, at),
             Form::Type(_) => Err(at.error("a type is no value")),
             Form::Call(name, arguments) => self.call(name, arguments, at),
+            Form::Member(outer, name) if matches!(outer.form, Form::Name(_)) => {
+                self.member_of_argument(outer, name, at)
+            }
             Form::Member(..) | Form::Unary("*", _) => {
                 let stored = self.stored(expression)?;
                 self.load(stored, at)
@@ -114,6 +117,29 @@ impl<'t> Builder<'_, 't> {
         let address = self.compute(Code::Add, 0.into(), 0.into(), at)?;
         self.ops.last_mut().expect("just emitted").constant = Constant::Symbol(symbol);
         Ok(Value::new(address, Ty::ADDRESS))
+    }
+
+    /// A member of a structure that is passed by value, on the stack.
+    fn member_of_argument(
+        &mut self,
+        outer: &'t Expression,
+        name: &str,
+        at: &Source,
+    ) -> Result<Value<'t>> {
+        let is_outer = |known: &str| matches!(&outer.form, Form::Name(it) if it == known);
+        let binding = self.names.iter().rev().find(|it| is_outer(it.0)).map(|it| &it.1);
+        let Some(&Binding::Argument(Place::Stack(word), ty)) = binding else {
+            return Err(outer.source.error("this has no address; write *p or p->member"));
+        };
+        let Stored { at: member, bits } = self.member(Value::new(0, ty), name, at)?;
+        let (offset, size) = (member.operand.1, member.ty.size());
+        if bits.is_some() || offset % 8 + i64::from(size) > 8 {
+            return Err(at.error("this is a bit field, or lies in several words of the stack"));
+        }
+        let index = i64::from(word) + offset / 8;
+        let word = self.compute(Code::StackArgument, index.into(), 0.into(), at)?;
+        let word = self.compute(Code::ShiftRight, word, (offset % 8 * 8).into(), at)?;
+        Ok(Value { operand: self.narrow(word, size * 8, member.ty.is_signed(), at)?, ..member })
     }
 
     fn narrow(&mut self, word: Operand, bits: u32, signed: bool, at: &Source) -> Result<Operand> {

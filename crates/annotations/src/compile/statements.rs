@@ -35,7 +35,9 @@ impl<'t> Builder<'_, 't> {
                 })?;
             }
             Statement::For(counter, first, end, body) => {
-                self.deeper(&first.source, |it| it.repeat(counter, first, end, body, action))?;
+                self.deeper(&first.source, |builder| {
+                    builder.repeat(counter, first, end, |builder| builder.scoped(body, action))
+                })?;
             }
         }
         if !self.ops[length..].iter().any(Op::has_effect) {
@@ -52,6 +54,7 @@ impl<'t> Builder<'_, 't> {
         let module_gives = self.side == Side::Both || (self.side == Side::Caller) != self.is_post;
         match (verb, module_gives) {
             ("revoke", _) => Some(Verb::Revoke),
+            ("drop", _) => Some(Verb::Drop),
             ("share", _) => Some(Verb::Share),
             ("check" | "copy" | "lend", true) => Some(Verb::Check),
             ("transfer", true) => Some(Verb::Give),
@@ -127,13 +130,12 @@ impl<'t> Builder<'_, 't> {
         Ok(())
     }
 
-    fn repeat(
+    pub fn repeat(
         &mut self,
         name: &'t str,
         first: &'t Expression,
         end: &'t Expression,
-        body: &'t Statement,
-        action: Action,
+        body: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let at = &first.source;
         let (first, end) = (self.value(first)?.operand, self.value(end)?.operand);
@@ -143,7 +145,8 @@ impl<'t> Builder<'_, 't> {
         let exit = self.jump_if_zero(goes_on, at)?;
         self.free = free;
         self.names.push((name, Binding::Value(Value::new(counter, Ty::NUMBER))));
-        self.scoped(body, action)?;
+        body(self)?;
+        self.names.pop();
         self.emit(Code::Add as u8, counter.0, counter, 1.into(), at)?;
         let back = self.jump_if_zero(0.into(), at)?;
         self.land(back, start);

@@ -4,7 +4,7 @@ use super::Parser;
 use crate::Result;
 use crate::syntax::Statement;
 
-const VERBS: [&str; 6] = ["check", "copy", "transfer", "lend", "share", "revoke"];
+const VERBS: [&str; 7] = ["check", "copy", "transfer", "lend", "share", "revoke", "drop"];
 
 impl Parser<'_> {
     pub(super) fn statement(&mut self) -> Result<Statement> {

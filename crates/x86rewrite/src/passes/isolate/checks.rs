@@ -46,7 +46,8 @@ pub(super) fn insert(
         }
         counts.shadowed += 1;
         let start = after_preamble(&program[function]);
-        let keeps_flags = flags::are_live_at_entry(program, function, start);
+        let keeps_flags =
+            family.has_flags_in_fixup || flags::are_live_at_entry(program, function, start);
         let push = runtime.import(&mut program.object, Import::ShadowPush { keeps_flags })?;
         let mut asm = Asm::at(program, function, start);
         asm.call(push);
@@ -56,7 +57,7 @@ pub(super) fn insert(
         let keeps_r11 = family.names_r11 || !flags::is_traced(program, function);
         for &(piece, index, site) in &family.sites {
             let insn = program[piece].body[index];
-            let keeps_flags = flags::are_live(program, piece, index);
+            let keeps_flags = family.has_flags_in_fixup || flags::are_live(program, piece, index);
             let patches = all_patches.entry(piece).or_insert_with(|| Patches::new(piece));
             let mut asm = Asm::at(program, piece, index);
             let mut import = |asm: &mut Asm, what| runtime.import(&mut asm.program.object, what);

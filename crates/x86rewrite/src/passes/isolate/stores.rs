@@ -1,6 +1,6 @@
 //! What an instruction writes, and whether it may run in an isolated module at all.
 
-use elfmodel::code::{Insn, Program, Role, Target, Traits};
+use elfmodel::code::{Insn, Program, Role, Target};
 use elfmodel::elf::{Place, Section};
 use elfmodel::tables::orc::Base;
 use iced_x86::{
@@ -55,7 +55,8 @@ pub(super) fn is_privileged(decoded: &Instruction) -> bool {
         Wrmsr | Wrmsrns | Wrmsrlist | Lgdt | Lidt | Lldt | Ltr | Lmsw | Lss | Lfs | Lgs
         | Swapgs | Wrgsbase | Wrfsbase | Iret | Iretd | Iretq | Retf | Sysret | Sysretq
         | Sysexit | Sysexitq | Syscall | Sysenter | Int | Vmlaunch | Vmresume | Vmrun | Vmload
-        | Vmsave | Std => true,
+        | Vmsave | Std | Int1 | Rsm | Getsec | Skinit | Vmfunc | Lkgs | Uiret | Erets | Eretu
+        | Encls | Enclu | Enclv | Seamcall | Seamret | Pconfig => true,
         _ => decoded.is_call_far_indirect() || decoded.is_jmp_far_indirect(),
     }
 }
@@ -102,8 +103,12 @@ pub(super) fn store_of(
     if matches!(decoded.mnemonic(), Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
         && decoded.op1_kind() == OpKind::Register
     {
-        let number = decoded.op1_register().full_register().number() as u32;
-        how |= how::BIT | number << how::BIT_REGISTER_SHIFT;
+        let register = decoded.op1_register().full_register();
+        // The check has changed these two by the time that its routine looks.
+        if matches!(register, Register::R11 | Register::RSP) {
+            return Err("a store of an unusual kind");
+        }
+        how |= how::BIT | (register.number() as u32) << how::BIT_REGISTER_SHIFT;
     }
     let (scale, displacement) = (decoded.memory_index_scale(), decoded.memory_displacement64());
     Ok(Some(Store { base, index, scale, displacement: displacement as i64, how }))
@@ -130,7 +135,7 @@ impl Store {
     /// Whether it stays below the function's return address, or in the module's own variables.
     ///
     /// A store as wide as a pointer may hit a guarded one, so in variables it is never proven.
-    pub fn is_proven(&self, program: &Program, insn: &Insn) -> bool {
+    pub fn is_proven(&self, program: &Program, insn: &Insn, is_rigid: bool) -> bool {
         let size = i64::from(self.how);
         if self.how >= how::PER_CPU || self.index != Register::None {
             return false;
@@ -139,7 +144,7 @@ impl Store {
         match (self.base, target.map(|operand| operand.target)) {
             (Register::RSP, None) => {
                 let frame = match program.orc.base(insn.unwind) {
-                    Base::Stack(depth) if !insn.is(Traits::FIXED) => i64::from(depth) - 8,
+                    Base::Stack(depth) if !is_rigid => i64::from(depth) - 8,
                     _ => 0,
                 };
                 self.displacement >= -BELOW_STACK && self.displacement + size <= frame.max(0)
@@ -149,7 +154,11 @@ impl Store {
                 let Place::Section(section) = symbol.place else { return false };
                 let (section, start) = (&program.object[section], symbol.value as i64);
                 let room = 0..=section.size() as i64 - size;
-                size < 8 && is_own_data(section) && room.contains(&start.wrapping_add(addend))
+                // Linux 6.1 copies a replacement without adjusting its distances.
+                !is_rigid
+                    && size < 8
+                    && is_own_data(section)
+                    && room.contains(&start.wrapping_add(addend))
             }
             _ => false,
         }

@@ -15,6 +15,8 @@ use crate::lift::decode_one;
 use crate::passes::{after_preamble, fptr};
 use crate::stack::{self, Change};
 
+const UNCONVENTIONAL: &str = "a branch outside the C calling convention";
+
 /// An instruction that gets code.
 #[derive(Clone, Copy)]
 pub(super) enum Site {
@@ -31,9 +33,12 @@ pub(super) struct Family {
     /// It calls, or has a checked store or jump: its return address is at risk.
     pub needs_shadow: bool,
     pub names_r11: bool,
+    /// A fixup reads flags that its instruction would have written, had it not faulted.
+    pub has_flags_in_fixup: bool,
     pub proven_stores: usize,
     /// What stands in the way only if it needs the shadow stack.
     irregularity: Option<Reason>,
+    first_indirect: Option<Label>,
     has_indirect_jump: bool,
     has_jump_table: bool,
 }
@@ -71,6 +76,12 @@ impl Survey {
         }
         survey.follow_references(program);
         for (&function, family) in &mut survey.families {
+            // Only now have all parts of the family been searched for `%r11`.
+            let may_pass_r11 = family.names_r11 && !flags::is_traced(program, function);
+            if let Some(branch) = family.first_indirect.filter(|_| may_pass_r11) {
+                family.irregularity =
+                    Some(Reason::Obstacle(UNCONVENTIONAL, program.describe(branch)));
+            }
             if family.has_indirect_jump && family.has_jump_table {
                 let place = program.describe(program[function].entry());
                 family.irregularity = Some(Reason::Obstacle("a jump table in the function", place));
@@ -128,25 +139,31 @@ impl Survey {
                 return Err(at(index, "a privileged instruction"));
             }
             let is_rigid = insn.is(Traits::FIXED) || program[piece].kind == Kind::Fragment;
+            let has_role = |role| program.operands(insn).iter().any(|it| it.role == role);
+            if program.branch_target(insn).is_some_and(|it| leads_astray(program, it)) {
+                return Err(at(index, "a branch to data, or into the middle of an import"));
+            }
+            family.has_flags_in_fixup |=
+                !is_rigid && decoded.rflags_modified() != 0 && fixup_reads_flags(program, insn);
             let site = match insn.flow {
                 Flow::Next if insn.is(Traits::PUSHES) => continue,
                 Flow::Next => match store_of(&decoded, factory).map_err(|what| at(index, what))? {
                     None => continue,
-                    Some(store) if store.is_proven(program, insn) => {
+                    Some(store) if store.is_proven(program, insn, is_rigid) => {
                         family.proven_stores += 1;
                         continue;
+                    }
+                    // Its `lea` could not allow for the pushes of the check.
+                    Some(_) if insn.is(Traits::ON_STACK) && has_role(Role::Memory) => {
+                        return Err(at(index, "a store of an unusual kind"));
                     }
                     Some(_) if is_rigid => {
                         return Err(at(index, "a store that the kernel may replace"));
                     }
-                    Some(store) => {
-                        let may_fault =
-                            program.operands(insn).iter().any(|it| it.role == Role::Detour);
-                        Site::Store(Store {
-                            how: store.how | u32::from(may_fault) * how::MAY_FAULT,
-                            ..store
-                        })
+                    Some(store) if has_role(Role::Detour) => {
+                        Site::Store(Store { how: store.how | how::MAY_FAULT, ..store })
                     }
+                    Some(store) => Site::Store(store),
                 },
                 Flow::IndirectCall if fptr::is_made_direct(program, insn) => {
                     let Some(slot) =
@@ -159,12 +176,13 @@ impl Survey {
                     continue;
                 }
                 Flow::IndirectCall | Flow::IndirectJump => {
-                    let is_unusual = flags::matter_to_branch(program, piece, index)
-                        || !flags::is_traced(program, piece) && family.names_r11;
-                    let unusual = is_unusual.then_some("a branch outside the C calling convention");
+                    let is_unusual =
+                        flags::matter_to_branch(program, piece, index) || has_role(Role::Detour);
+                    let unusual = is_unusual.then_some(UNCONVENTIONAL);
                     if let Some(what) = fptr::obstacle(program, piece, index).or(unusual) {
                         return Err(at(index, what));
                     }
+                    family.first_indirect.get_or_insert(insn.label);
                     family.has_indirect_jump |= insn.flow == Flow::IndirectJump;
                     Site::Indirect
                 }
@@ -178,6 +196,11 @@ impl Survey {
                         .is_some_and(|it| stays_in(program, owner, it)) =>
                 {
                     continue;
+                }
+                // After a push, a return is an indirect jump.
+                Flow::Return if matches!(program.orc.base(insn.unwind), Base::Stack(it) if it != 8) =>
+                {
+                    return Err(at(index, "an unusual way out of the function"));
                 }
                 _ => Site::Exit,
             };
@@ -260,6 +283,22 @@ impl Survey {
         if program.entered_function(to).is_none() && (is_call || !is_inner) {
             mark(program.owner(program.piece_of(label)), Reason::EnteredInside(place()));
         }
+    }
+}
+
+fn fixup_reads_flags(program: &Program, insn: &Insn) -> bool {
+    let detours = program.operands(insn).iter().filter(|operand| operand.role == Role::Detour);
+    detours.filter_map(|detour| detour.target.label()).any(|label| {
+        let (piece, index) = program.locate(label);
+        flags::are_read_from(program, piece, index.unwrap_or(0))
+    })
+}
+
+/// No check stands in data, and no contract covers the rest of an import.
+fn leads_astray(program: &Program, target: Target) -> bool {
+    match target.label() {
+        Some(label) => program[program.piece_of(label)].kind == Kind::Data,
+        None => !matches!(import_at(program, target), Some((_, 0))),
     }
 }
 

@@ -40,7 +40,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// A sequence that a hardening inserts.
+/// A sequence that a hardening, or isolation, inserts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
     /// A probe of the stack, or its stub.
@@ -49,6 +49,12 @@ pub enum Check {
     Clearing,
     /// The check of a function pointer.
     Pointer,
+    /// The check of a store.
+    Store,
+    /// The call that saves a return address.
+    ShadowPush,
+    /// The call that compares it.
+    ShadowPop,
 }
 
 impl fmt::Display for Check {
@@ -57,6 +63,9 @@ impl fmt::Display for Check {
             Check::Stack => "stack check",
             Check::Clearing => "stack clearing",
             Check::Pointer => "function pointer check",
+            Check::Store => "check of the store",
+            Check::ShadowPush => "push on the shadow stack",
+            Check::ShadowPop => "pop from the shadow stack",
         })
     }
 }
@@ -95,7 +104,7 @@ pub enum Violation {
     /// A branch lands behind the start of a check.
     #[error("the branch jumps over a check")]
     CheckBypassed,
-    /// A function has a hardened copy though it must not. The text is the reason.
+    /// A function has a hardened copy, or counts as isolated, though it must not. The text is the reason.
     #[error("the function must be left alone: {0}")]
     MustBeLeftAlone(&'static str),
     /// Inserted code overwrites status flags that the original goes on to read.
@@ -206,7 +215,7 @@ pub enum Violation {
     /// An entry of a GOT does not hold the original's address, or nothing uses it.
     #[error("the GOT entry is missing, wrong or unused")]
     BadGotEntry,
-    /// A stub is not one of the retpolines that the format gives.
+    /// A stub is not one of the sequences that the format gives.
     #[error("the stub is damaged")]
     BadStub,
     /// A wrapper is not the sequence that the format gives.
@@ -227,4 +236,16 @@ pub enum Violation {
     /// Something but an exact access by moved code may mean a variable that has moved.
     #[error("this may mean a variable that has moved")]
     VariableEscapes,
+    /// The descriptor of an isolated module is malformed. The text says how.
+    #[error("the descriptor of isolation is damaged: {0}")]
+    BadIsolation(&'static str),
+    /// A module that claims to be enforced has a gap. The text says which.
+    #[error("only audit mode allows this: {0}")]
+    NeedsAuditMode(&'static str),
+    /// Isolated code calls an import, or a function's address is taken, and no contract says how.
+    #[error("this crosses the module's boundary and has no contract")]
+    MissingContract,
+    /// A branch or an address leads straight to what has a stub.
+    #[error("this leads past the stub that runs its contract")]
+    StubBypassed,
 }

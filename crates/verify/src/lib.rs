@@ -28,6 +28,13 @@
 //! An instrumented file has the base copy alone, and its inserted code is probes. `checks::probes`
 //! and `checks::probe_table` show that each hands `elfsplit.ko` a record that it can trust.
 //!
+//! An isolated module has the base copy alone too. `isolation::needs` works out from the original
+//! which instructions store, branch indirectly or leave, and `walk::isolated` demands the check of
+//! each. `checks::confinement` shows that control reaches only those instructions, and enters and
+//! leaves a function only past its shadow stack's push and pop. `checks::crossings` shows that
+//! addresses and branches lead to the stubs. All three pass over a family only if the descriptor
+//! lists it, and then the module must be in audit mode.
+//!
 //! A position-independent file has one copy of each piece, fixed or moved. `walk::pic` accepts an
 //! instruction that had an address only as the same operation on registers that it saw loaded, and
 //! that are saved or dead. `checks::pic` shows that the GOT and the stubs hold what the original
@@ -43,6 +50,7 @@ mod elf;
 mod error;
 mod exports;
 mod finding;
+mod isolation;
 mod mips;
 mod orc;
 mod original;
@@ -59,7 +67,7 @@ mod x86;
 
 pub use error::{Error, Side};
 pub use finding::{Check, Finding, Location, Violation};
-pub use verdict::{Counts, Form, Hardenings, Movement, Verdict};
+pub use verdict::{Confinement, Counts, Form, Hardenings, Movement, Verdict};
 
 use report::Report;
 use subject::Subject;
@@ -82,6 +90,7 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
     checks::probe_table::check(&subject.output, subject.probe_table.as_ref(), &mut report);
     let decoder = x86::Decoder::new()?;
     let layout = walk::walk(&subject, &decoder, &mut report);
+    checks::confinement::check(&subject, &layout, &mut report);
     // Without a whole map, each later check would only repeat what the walk has reported.
     if layout.complete {
         checks::coverage::check(&subject, &layout, &mut report);
@@ -89,6 +98,7 @@ pub fn check(original: &[u8], rewritten: &[u8]) -> Result<Verdict, Error> {
             checks::pic::check(&subject, pic, &decoder, &layout, &mut report);
         } else {
             checks::references::check(&subject, &layout, &mut report);
+            checks::crossings::check_redirected(&subject, &layout, &mut report);
             checks::entries::check(&subject, &layout, &mut report);
             checks::labels::check(&subject, &layout, &mut report);
             checks::linking::check(&subject, &layout, &mut report);

@@ -4,6 +4,7 @@ use crate::checks::linking::Stubs;
 use crate::descriptor::Descriptor;
 use crate::elf::{self, Elf, Place};
 use crate::exports::Exports;
+use crate::isolation::Isolation;
 use crate::orc::Orc;
 use crate::original::{PieceKind, Program};
 use crate::pairing::Pairing;
@@ -24,6 +25,8 @@ pub struct Subject<'a> {
     pub descriptor: Option<Descriptor>,
     /// Only a file without a descriptor may have one.
     pub probe_table: Option<ProbeTable<'a>>,
+    /// Only a file with neither may have one.
+    pub isolation: Option<Isolation<'a>>,
     /// A file that has one counts as neither split nor instrumented.
     pub pic: Option<PicDescriptor>,
     /// The same holds for a file that has gained only these.
@@ -64,6 +67,11 @@ impl<'a> Subject<'a> {
         let is_other = pic.is_some() || prologues.is_some();
         let descriptor = (!is_other).then(|| Descriptor::read(&output, report)).flatten();
         let is_plain = descriptor.is_none() && !is_other;
+        let probe_table = is_plain.then(|| ProbeTable::read(&output, report)).flatten();
+        let isolation = match probe_table {
+            None if is_plain => Isolation::read(&program, &output, report)?,
+            _ => None,
+        };
         let has_stubs =
             !output.is_module && descriptor.as_ref().is_some_and(|it| !it.is_unfinished);
         Ok(Subject {
@@ -72,7 +80,8 @@ impl<'a> Subject<'a> {
             prologues,
             output_tables: Tables::read(&output, Some(&program.tables)),
             output_orc: Orc::read(&output),
-            probe_table: is_plain.then(|| ProbeTable::read(&output, report)).flatten(),
+            probe_table,
+            isolation,
             descriptor,
             pairing,
             pic,
@@ -92,6 +101,10 @@ impl<'a> Subject<'a> {
                 wrappers: layout.wrappers.pieces.iter().flatten().count(),
                 encrypting: layout.moves.encrypting.len(),
             };
+        }
+        if let Some(isolation) = &self.isolation {
+            let confinement = isolation.count(&self.program, layout);
+            return Form::Isolated { audit: isolation.descriptor.audit, confinement };
         }
         if self.prologues.is_some() {
             return Form::Prologues;
@@ -121,7 +134,10 @@ impl<'a> Subject<'a> {
 
     /// Whether the file is in a form that needs `elfsplit.ko`.
     pub fn needs_runtime(&self) -> bool {
-        self.descriptor.is_some() || self.probe_table.is_some() || self.pic.is_some()
+        self.descriptor.is_some()
+            || self.probe_table.is_some()
+            || self.pic.is_some()
+            || self.isolation.is_some()
     }
 
     /// Whether the file is split, and still for objtool to read.

@@ -55,6 +55,14 @@ pub enum Form {
     },
     /// MIPS code that takes every address from a GOT at the end of its section.
     Got,
+    /// The base copy alone, with checks on stores, indirect branches and returns.
+    #[non_exhaustive]
+    Isolated {
+        /// Whether the module only logs what it would be stopped for.
+        audit: bool,
+        /// What was checked, and what was left alone.
+        confinement: Confinement,
+    },
 }
 
 impl fmt::Display for Form {
@@ -69,9 +77,40 @@ impl fmt::Display for Form {
             Form::PositionIndependent { movement, .. } => {
                 write!(f, "position-independent, {movement}")
             }
+            Form::Isolated { audit: true, .. } => f.write_str("isolated, in audit mode"),
+            Form::Isolated { audit: false, .. } => f.write_str("isolated, enforcing"),
             Form::Got => f.write_str("position-independent, in GOT form"),
             Form::Split(hardenings) => write!(f, "split with {hardenings}"),
         }
+    }
+}
+
+/// The counts of an isolated module. All but the last leave out what is left alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Confinement {
+    /// Stores that have a check.
+    pub checked_stores: usize,
+    /// Stores that provably go to their function's frame or the module's own data.
+    pub proven_stores: usize,
+    /// Indirect calls and jumps, all of which have a check.
+    pub indirect_branches: usize,
+    /// Functions that use the shadow stack.
+    pub shadowed: usize,
+    /// Stubs that run a contract.
+    pub stubs: usize,
+    /// Functions, and stretches of code without a name, that have no checks.
+    pub left_alone: usize,
+}
+
+impl AddAssign for Confinement {
+    fn add_assign(&mut self, other: Confinement) {
+        self.checked_stores += other.checked_stores;
+        self.proven_stores += other.proven_stores;
+        self.indirect_branches += other.indirect_branches;
+        self.shadowed += other.shadowed;
+        self.stubs += other.stubs;
+        self.left_alone += other.left_alone;
     }
 }
 
@@ -134,7 +173,7 @@ pub struct Counts {
     pub hardened: usize,
     /// Functions that have a gate.
     pub gates: usize,
-    /// Stack checks, clearings and function pointer checks.
+    /// Inserted checks of any kind.
     pub checks: usize,
     /// Bytes between functions that are not instructions, and were compared as data.
     pub data_in_code: usize,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
-use verify::{Counts, Form, Verdict};
+use verify::{Confinement, Counts, Form, Verdict};
 
 use super::{batch, complain, count, files, printable};
 
@@ -46,6 +46,8 @@ struct Totals {
     probes: Option<usize>,
     /// Only position-independent modules have these.
     moves: Option<Moves>,
+    /// Only isolated modules have these.
+    confinement: Option<Confinement>,
 }
 
 /// Counts of functions.
@@ -62,6 +64,9 @@ impl Totals {
         self.counts += verdict.counts;
         if let Form::Instrumented { probes, .. } = verdict.form {
             *self.probes.get_or_insert(0) += probes;
+        }
+        if let Form::Isolated { confinement, .. } = verdict.form {
+            *self.confinement.get_or_insert_default() += confinement;
         }
         if let Form::PositionIndependent { moved, wrappers, encrypting, .. } = verdict.form {
             let moves = self.moves.get_or_insert_default();
@@ -178,10 +183,19 @@ fn print_findings(
     Ok(())
 }
 
-fn describe(Totals { counts, probes, moves, .. }: &Totals) -> String {
-    let inserted = match (*probes, moves) {
-        (Some(probes), _) => count(probes, "probe"),
-        (_, Some(Moves { moved, wrappers, encrypting })) => {
+fn describe(Totals { counts, probes, moves, confinement, .. }: &Totals) -> String {
+    let inserted = match (*probes, moves, confinement) {
+        (.., Some(it)) => format!(
+            "{} left alone; {} checked and {} proven, {} checked, {} on the shadow stack, {}",
+            it.left_alone,
+            count(it.checked_stores, "store"),
+            it.proven_stores,
+            count(it.indirect_branches, "indirect call"),
+            count(it.shadowed, "function"),
+            count(it.stubs, "stub"),
+        ),
+        (Some(probes), ..) => count(probes, "probe"),
+        (_, Some(Moves { moved, wrappers, encrypting }), _) => {
             format!("{moved} moved, {}, {encrypting} encrypting", count(*wrappers, "wrapper"))
         }
         _ => format!(

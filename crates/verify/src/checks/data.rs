@@ -1,13 +1,13 @@
 //! Data keeps its bytes, and its pointers to code lead to the base copy.
 
-use super::{annotations, first_difference, imports, references};
+use super::{annotations, crossings, first_difference, imports, references};
 use crate::elf::{Place, Section};
 use crate::original::Role;
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
 use crate::walk::{CopyKind, Layout};
-use crate::{Violation, descriptor, exports, orc};
+use crate::{Violation, descriptor, exports, isolation, orc};
 
 pub const BUILD_ID: &str = ".note.gnu.build-id";
 /// The note's header, and the name `GNU`.
@@ -15,8 +15,10 @@ const BUILD_ID_HEADER: usize = 16;
 
 pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report) {
     let has_new_descriptors = subject.pic.is_some() || subject.prologues.is_some();
-    let changed =
-        layout.split.contains(&true) || subject.probe_table.is_some() || has_new_descriptors;
+    let changed = layout.split.contains(&true)
+        || subject.probe_table.is_some()
+        || subject.isolation.is_some()
+        || has_new_descriptors;
     let with_imports = [imports::MODINFO, imports::VERSIONS].map(|it| subject.program.elf.find(it));
     for (old_index, old) in subject.program.elf.sections.iter().enumerate() {
         let Some(new_index) = subject.pairing.sections[old_index] else { continue };
@@ -80,9 +82,12 @@ fn check_pointers<'a>(
         let owner = program.jump_tables.slots.get(&Place::new(old_index, was.offset));
         let from = owner.map(|&function| (function, CopyKind::Base));
         let (original, actual) = (program.elf.target(was), output.target(is));
-        if let Err(violation) =
-            references::compare(subject, layout, from, Role::Address, original, actual)
-        {
+        let mut verdict =
+            references::compare(subject, layout, from, Role::Address, original, actual);
+        if !isolation::is_kernel_note(&program.elf.sections[old_index]) {
+            verdict = crossings::compare_in_data(subject, layout, (original, actual), verdict);
+        }
+        if let Err(violation) = verdict {
             report.add(Place::new(new_index, is.offset), violation);
         }
     }

@@ -13,8 +13,9 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     // A search that finds no reader proves the flags dead wherever it went, and one that finds a
     // reader fails the file. So no instruction needs to be searched twice for the same flag.
     let mut searched = vec![0; program.insns.len()];
+    let checks_branches = subject.descriptor.is_some() || subject.isolation.is_some();
     for &(place, next) in &layout.flag_writes {
-        let is_for_target = subject.descriptor.is_some() && loads_flags_for_target(program, next);
+        let is_for_target = checks_branches && loads_flags_for_target(program, next);
         if is_for_target || reaches_reader(program, next, &mut searched) {
             report.add(place, Violation::FlagsClobbered);
         }

@@ -7,6 +7,7 @@ use goblin::elf::sym::STB_GLOBAL;
 use super::first_difference;
 use crate::Violation;
 use crate::elf::{Elf, Place, Symbol, context};
+use crate::isolation::routine;
 use crate::pic_descriptor::{ENTER, PLACED};
 use crate::report::Report;
 use crate::subject::Subject;
@@ -41,6 +42,7 @@ pub fn is_runtime_import(subject: &Subject, symbol: &Symbol) -> bool {
     let fixed = [BOUND, CONTEXT, GATE, GATE_PUSHED, STACK_EXHAUSTED, STACK_CHECK, STACK_CLEAR];
     let is_allowed = || match subject.probe_table {
         Some(_) => symbol.name == PROBE,
+        None if subject.isolation.is_some() => routine::is_known(symbol.name),
         None if subject.pic.is_some() => {
             [PLACED, STACK_CHECK].iter().chain(ENTER.as_flattened()).any(|&it| it == symbol.name)
         }

@@ -1,7 +1,9 @@
 //! The checks around the walk. Each file proves one property.
 
 pub mod annotations;
+pub mod confinement;
 pub mod coverage;
+pub mod crossings;
 pub mod data;
 pub mod entries;
 pub mod exports;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::linking;
+use super::{crossings, linking};
 use crate::Violation;
 use crate::descriptor::HARDENED_TABLES;
 use crate::elf::{Place, Target};
@@ -27,7 +27,12 @@ pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report
             _ => match linking::stubbed_import(subject, reference) {
                 Some(import) if linking::stub_of(subject, import) == Some(actual) => Ok(()),
                 Some(_) => Err(Violation::WrongTarget),
-                None => compare(subject, layout, Some(from), role, original, actual),
+                None => match &subject.isolation {
+                    Some(isolation) => {
+                        crossings::compare_in_code(subject, isolation, layout, reference)
+                    }
+                    None => compare(subject, layout, Some(from), role, original, actual),
+                },
             },
         };
         if let Err(violation) = verdict {
@@ -80,18 +85,19 @@ fn explain(
     actual: Place,
 ) -> Option<Violation> {
     let program = &subject.program;
-    let (from, _) = from.filter(|&(_, copy)| copy == CopyKind::Hardened)?;
+    let is_isolated = subject.isolation.is_some();
+    let (from, copy) = from.filter(|&(_, copy)| copy == CopyKind::Hardened || is_isolated)?;
     let spot = program.spot_from(original, Some(from))?;
     let piece = program.piece_at(spot);
-    let base = layout.base.pieces[piece].filter(|_| layout.split[piece])?;
-    if (base.start..=base.code_end).contains(&actual) {
+    let base = layout.base.pieces[piece].filter(|_| layout.split[piece] || is_isolated)?;
+    if !is_isolated && (base.start..=base.code_end).contains(&actual) {
         return Some(Violation::HardenedReachesBase);
     }
     let Spot::In(insn, 0) = spot else { return None };
-    let landing = layout.landing(program, CopyKind::Hardened, spot)?;
+    let landing = layout.landing(program, copy, spot)?;
     let (body, _) = program.body_of(&program.pieces[piece]);
-    let last = if program.is_entry(insn) { body } else { insn };
-    let checked = layout.site(program, CopyKind::Hardened, Spot::In(last, 0))?;
+    let last = if program.is_entry(insn) { body.min(program.insns.len() - 1) } else { insn };
+    let checked = layout.site(program, copy, Spot::In(last, 0))?;
     (landing < actual && actual <= checked).then_some(Violation::CheckBypassed)
 }
 

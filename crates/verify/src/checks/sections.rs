@@ -9,7 +9,7 @@ use crate::elf::{Elf, Place, Section};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
-use crate::{Violation, descriptor, exports, pic_descriptor, probe_table};
+use crate::{Violation, descriptor, exports, isolation, pic_descriptor, probe_table};
 
 const SIGNATURE_END: &[u8] = b"~Module signature appended~\n";
 /// Enough of the end of a signed file to hold a part of the signature itself.
@@ -31,6 +31,8 @@ pub fn check(subject: &Subject, report: &mut Report) {
             // An object may have several sections of one table. Their entries are checked as one.
             None if tables.contains(&old.name) => {}
             None if old.is_dropped() => {}
+            // Isolation may take all its entries. The check of tables finds any that is missed.
+            None if subject.isolation.is_some() && old.name == Table::Retpolines.name() => {}
             None => report.add_original(Place::new(index, 0), Violation::MissingSection),
         }
     }
@@ -82,6 +84,9 @@ fn added_flags(subject: &Subject, section: &Section) -> Option<u32> {
             pic_descriptor::SECTIONS.iter().find(|&&(known, _)| known == name).map(|it| it.1)
         }
         probe_table::SECTION if subject.probe_table.is_some() => Some(SHF_ALLOC | SHF_WRITE),
+        isolation::SECTION if subject.isolation.is_some() => Some(SHF_ALLOC),
+        isolation::STATE if subject.isolation.is_some() => Some(SHF_ALLOC | SHF_WRITE),
+        isolation::STUBS if subject.isolation.is_some() => Some(SHF_ALLOC | SHF_EXECINSTR),
         _ if subject.descriptor.is_none() => None,
         linking::STUBS if is_free && subject.stubs.section.is_some() => {
             Some(SHF_ALLOC | SHF_EXECINSTR)

@@ -6,6 +6,7 @@ use goblin::elf::sym::{STB_LOCAL, STB_WEAK};
 
 use super::imports::{self, DEPENDS};
 use crate::elf::{Elf, Place, Symbol};
+use crate::isolation::{self, Isolation, Party};
 use crate::original::{Spot, hardened_name};
 use crate::pairing::is_significant;
 use crate::pic_descriptor::{self, PicDescriptor};
@@ -231,6 +232,32 @@ fn pic_additions(
     added
 }
 
+fn isolation_additions(
+    subject: &Subject,
+    isolation: &Isolation,
+    layout: &Layout,
+) -> Vec<((Place, String), Addition)> {
+    let symbol = |start: Place, end: Place, name: String, required| {
+        ((start, name), Addition { sizes: [end.offset - start.offset; 2], required, copies: None })
+    };
+    let start = Place::new(isolation.descriptor.section, 0);
+    let end = start.plus(subject.output.sections[start.section].end());
+    let mut added = vec![symbol(start, end, isolation::SYMBOL.into(), true)];
+    let program = &subject.program;
+    for &(start, end, party, function) in &layout.stubs.all {
+        let aliases = function.map(|it| &program.pieces[it].symbols[..]).unwrap_or_default();
+        let names = aliases.iter().map(|&alias| program.elf.symbols[alias].name);
+        let (names, suffix): (Vec<_>, _) = match party {
+            Party::Import(name) => (vec![name], "import"),
+            Party::Inside => (names.collect(), "inside"),
+            _ => (names.collect(), "entry"),
+        };
+        let required = names.len() == 1;
+        added.extend(names.iter().map(|it| symbol(start, end, format!("{it}.{suffix}"), required)));
+    }
+    added
+}
+
 fn additions(subject: &Subject, layout: &Layout) -> HashMap<(Place, String), Addition> {
     let mut added = HashMap::new();
     if let Some(table) = &subject.probe_table {
@@ -240,6 +267,9 @@ fn additions(subject: &Subject, layout: &Layout) -> HashMap<(Place, String), Add
     }
     if let Some(pic) = &subject.pic {
         added.extend(pic_additions(subject, pic, layout));
+    }
+    if let Some(isolation) = &subject.isolation {
+        added.extend(isolation_additions(subject, isolation, layout));
     }
     let rewritten = subject.prologues.as_ref().and_then(|prologues| prologues.descriptor.as_ref());
     for &section in subject.descriptor.iter().chain(rewritten).flat_map(|it| &it.sections) {

@@ -3,6 +3,7 @@
 use super::references;
 use crate::Violation;
 use crate::elf::{FieldKind, Place, Target};
+use crate::isolation::Duty;
 use crate::original::{Role, Spot};
 use crate::report::Report;
 use crate::subject::Subject;
@@ -17,6 +18,12 @@ pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report
     for table in Table::all() {
         let mut checker =
             Checker { subject, layout, report, table, added: subject.additions(table) };
+        if table == Table::Retpolines && subject.isolation.is_some() {
+            let kept =
+                |entry: &Entry| (!is_replaced(subject, layout, entry)).then_some(CopyKind::Base);
+            checker.check_only_originals(kept);
+            continue;
+        }
         checker.check_originals(|_| Some(CopyKind::Base));
         checker.check_twins();
         match table {
@@ -50,10 +57,17 @@ pub fn check_survivors<'a>(
     for table in Table::all() {
         let mut checker =
             Checker { subject, layout, report, table, added: subject.additions(table) };
-        for entry in checker.check_originals(|entry| copy_of(table, entry)) {
-            checker.report.add(entry.place, Violation::ExtraEntry(table.name()));
-        }
+        checker.check_only_originals(|entry| copy_of(table, entry));
     }
+}
+
+/// Whether an entry is about an indirect branch that a routine of isolation makes in its place.
+fn is_replaced(subject: &Subject, layout: &Layout, entry: &Entry) -> bool {
+    let program = &subject.program;
+    subject.isolation.as_ref().zip(program.insn_at(entry.site)).is_some_and(|(isolation, insn)| {
+        matches!(isolation.needs.duties[insn], Duty::IndirectCall | Duty::IndirectJump)
+            && !layout.left_alone[program.insns[insn].piece()]
+    })
 }
 
 fn report_malformed(subject: &Subject, report: &mut Report) {
@@ -82,6 +96,12 @@ impl<'c, 'a> Checker<'c, 'a> {
             }
         }
         copies.as_slice()
+    }
+
+    fn check_only_originals(&mut self, copy_of: impl Fn(&Entry) -> Option<CopyKind>) {
+        for entry in self.check_originals(copy_of) {
+            self.report.add(entry.place, Violation::ExtraEntry(self.table.name()));
+        }
     }
 
     fn check_twins(&mut self) {

@@ -1,5 +1,6 @@
 //! The original, decoded: its pieces of code, their instructions, and every way into them.
 
+mod effects;
 mod families;
 mod jump_tables;
 mod links;

@@ -44,12 +44,15 @@ pub fn walk<'a>(subject: &Subject<'a>, layout: &mut Layout<'a>, report: &mut Rep
         }
         let has_gate = layout.split[index] && piece.kind == PieceKind::Function;
         let gates = if has_gate { &gates[..] } else { &[] };
-        free = Reader::new(subject, layout, index, CopyKind::Base, start).run(report, |reader| {
-            match &subject.probe_table {
-                Some(table) => reader.read_instrumented(table),
-                None => reader.read_base(gates),
-            }
-        });
+        free =
+            Reader::new(subject, layout, index, CopyKind::Base, start).run(
+                report,
+                |reader| match (&subject.probe_table, &subject.isolation) {
+                    (Some(table), _) => reader.read_instrumented(table),
+                    (_, Some(isolation)) => reader.read_isolated(isolation),
+                    _ => reader.read_base(gates),
+                },
+            );
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::CountingProbe;
+use super::isolation_stubs::Stubs;
 use super::pic::Moves;
 use crate::Counts;
 use crate::elf::{Place, Target};
@@ -103,6 +104,9 @@ pub struct Layout<'a> {
     pub probes: Vec<Probe>,
     /// The probes of an instrumented file.
     pub counting_probes: Vec<CountingProbe>,
+    /// For each piece, whether an isolated module lists its family as left alone.
+    pub left_alone: Vec<bool>,
+    pub stubs: Stubs<'a>,
     pub inserted_calls: Vec<Place>,
     /// Inserted code that overwrites the status flags, with the instruction that runs next.
     pub flag_writes: Vec<(Place, usize)>,
@@ -130,6 +134,8 @@ impl<'a> Layout<'a> {
             spans: Vec::new(),
             probes: Vec::new(),
             counting_probes: Vec::new(),
+            left_alone: vec![false; program.pieces.len()],
+            stubs: Stubs::default(),
             inserted_calls: Vec::new(),
             flag_writes: Vec::new(),
             checks: 0,

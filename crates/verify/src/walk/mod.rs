@@ -5,6 +5,8 @@ mod gate;
 mod hardened;
 mod instruction;
 mod instrumented;
+mod isolated;
+mod isolation_stubs;
 mod layout;
 mod locate;
 pub mod pic;
@@ -40,12 +42,20 @@ pub fn walk<'a>(subject: &Subject<'a>, decoder: &Decoder, report: &mut Report) -
     // Without its records, a probe cannot be told from other code.
     if subject.probe_table.as_ref().is_some_and(|table| !table.is_readable)
         || subject.pic.as_ref().is_some_and(|pic| !pic.is_sound)
+        || subject.isolation.as_ref().is_some_and(|it| !it.descriptor.is_sound)
     {
         layout.complete = false;
         return layout;
     }
     if let Some(descriptor) = &subject.pic {
         pic::walk(subject, descriptor, decoder, &mut layout, report);
+    } else if let Some(isolation) = &subject.isolation {
+        isolated::mark_left_alone(subject, isolation, &mut layout);
+        base::walk(subject, &mut layout, report);
+        isolated::mark_left_alone(subject, isolation, &mut layout);
+        if layout.complete {
+            isolation_stubs::walk(subject, isolation, &mut layout, report);
+        }
     } else {
         base::walk(subject, &mut layout, report);
         hardened::walk(subject, &mut layout, report);

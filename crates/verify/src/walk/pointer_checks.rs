@@ -60,6 +60,20 @@ impl Reader<'_, '_> {
     fn take_branch_through_r11(&mut self, insn: usize, landing: Place) -> Option<()> {
         let branch = self.program.encoding_of(insn)?;
         let (start, unwind) = (self.here, Unwind::Inserted(self.program.place_of(insn), 0));
+        self.take_load_of_target(insn)?;
+        self.take_pointer_check(insn, x86::R11)?;
+        if branch.prefixes.contains(&NOTRACK) {
+            self.take(&[NOTRACK], unwind)?;
+        }
+        let is_call = self.program.insns[insn].decoded.flow == Flow::Call;
+        self.take(if is_call { CALL_R11 } else { JMP_R11 }, unwind)?;
+        self.place_instruction(insn, landing, start);
+        Some(())
+    }
+
+    /// Moves over `mov MEM, %r11`, with the operand of a branch through memory.
+    pub(super) fn take_load_of_target(&mut self, insn: usize) -> Option<()> {
+        let branch = self.program.encoding_of(insn)?;
         let mut load: Vec<u8> = branch.prefixes.to_vec();
         load.retain(|prefix| matches!(prefix, 0x64 | 0x65 | 0x67));
         load.extend([0x4c | branch.rex & 3, 0x8b]);
@@ -69,15 +83,6 @@ impl Reader<'_, '_> {
         }
         load.push(branch.modrm()? & 0xc7 | (x86::R11 & 7) << 3);
         load.extend(&branch.tail[1..]);
-        self.take_template(insn, &load, unwind)?;
-
-        self.take_pointer_check(insn, x86::R11)?;
-        if branch.prefixes.contains(&NOTRACK) {
-            self.take(&[NOTRACK], unwind)?;
-        }
-        let is_call = self.program.insns[insn].decoded.flow == Flow::Call;
-        self.take(if is_call { CALL_R11 } else { JMP_R11 }, unwind)?;
-        self.place_instruction(insn, landing, start);
-        Some(())
+        self.take_template(insn, &load, Unwind::Inserted(self.program.place_of(insn), 0))
     }
 }

@@ -60,14 +60,14 @@ impl Reader<'_, '_> {
                 let like = self.program.place_of(insn);
                 self.take_call_with(imports::STACK_CHECK, register, like).ok_or(MISSING)
             }
-            StackEffect::Move(register) if self.releases(insn, Some(register)) => Ok(()),
+            StackEffect::Move(register) if self.program.releases(insn, Some(register)) => Ok(()),
             StackEffect::Move(register) if hardenings.stack_check => {
                 self.take_loop(insn, register, true).ok_or(MISSING)
             }
             StackEffect::Move(register) if hardenings.stack_clear => self
                 .take_loop(insn, register, false)
                 .ok_or(Violation::MissingCheck(Check::Clearing)),
-            StackEffect::Load(base) if self.releases(insn, base) => Ok(()),
+            StackEffect::Load(base) if self.program.releases(insn, base) => Ok(()),
             StackEffect::Load(_) | StackEffect::Unknown
                 if hardenings.stack_check || hardenings.stack_clear =>
             {
@@ -75,14 +75,6 @@ impl Reader<'_, '_> {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Whether a `mov` or `lea` into `%rsp`, from `source`, gives stack back.
-    fn releases(&self, insn: usize, source: Option<u8>) -> bool {
-        let before = self.program.orc.state_at(self.program.place_of(insn));
-        let after = self.program.orc.state_at(self.program.end_of(insn));
-        source.is_some_and(|source| source == x86::RBP || before.base() == Some(source))
-            || after.base() == Some(x86::RSP) && after.depth() <= before.depth()
     }
 
     /// Moves over the probes for `bytes`, one on each page so that none skips the guard page.

@@ -4,14 +4,18 @@ mod decoder;
 mod encoding;
 pub mod flags;
 mod operation;
+mod privileged;
 mod registers;
 mod stack;
+mod stores;
 
 pub use decoder::{Decoded, Decoder, Flow, Stream, Via};
 pub use encoding::{Encoding, map, nop_length, signed};
 pub use operation::Operation;
+pub use privileged::is_privileged;
 pub use registers::{Uses, may_name};
 pub use stack::StackEffect;
+pub use stores::{Store, Write};
 
 pub const RSP: u8 = 4;
 pub const RBP: u8 = 5;

@@ -6,12 +6,13 @@ use goblin::elf::reloc::{R_X86_64_PC32, R_X86_64_PLT32};
 use guest::Series;
 
 use crate::image::{At, Image, RELA_BYTES, Reloc, Section};
+use crate::isolate;
 use crate::sample::{Sample, moving, stock};
 
 /// Small modules that have, between them, a jump table and all common kernel tables.
 const MODULES: [&str; 3] = ["romfs", "crc32c_intel", "msr"];
 
-/// Those modules, split, instrumented, placed once, and split and re-randomized.
+/// Those modules, split, instrumented, placed once, split and re-randomized, and isolated.
 fn samples() -> impl Iterator<Item = Sample> {
     let instrumented = |name| Series::ALL.map(|it| Sample::instrumented(it, stock(it, name)));
     let placed =
@@ -20,7 +21,7 @@ fn samples() -> impl Iterator<Item = Sample> {
         Sample::both(name).map(|it| Sample::converted(it.series, it.output.bytes, &moving()))
     };
     let forms = move |name| [Sample::both(name), instrumented(name), placed(name), moved(name)];
-    MODULES.into_iter().flat_map(forms).flatten()
+    MODULES.into_iter().flat_map(forms).chain(MODULES.map(isolate::both)).flatten()
 }
 
 /// `VERIFY_FLIPS` asks for a longer run.
@@ -89,11 +90,12 @@ fn damage_anywhere_in_either_file_never_panics() {
 }
 
 /// Code, ORC, and each section that has relocations or is made of them. The table of probes
-/// holds sizes and a graph that only the rewriter knows.
+/// holds sizes and a graph that only the rewriter knows, and the descriptor of isolation annotations.
 fn is_covered(image: &Image, section: &Section) -> bool {
     let relocs = format!(".rela{}", section.name);
     !section.range.is_empty()
         && !section.name.ends_with(".elfsplit.probes")
+        && !section.name.ends_with(".elfsplit.isolate")
         && (section.is_code
             || section.name == ".orc_unwind"
             || section.name.starts_with(".rela")

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use elfsplit::{InstrumentOptions, KernelTypes, PicOptions, SplitOptions};
+use elfsplit::{
+    Annotations, InstrumentOptions, IsolateOptions, KernelTypes, PicOptions, SplitOptions,
+};
 use guest::{Cache, Kernel, Module, Series};
 use verify::{Finding, Verdict, Violation};
 
@@ -18,10 +20,12 @@ pub const GATED: &str = "e1000_xmit_frame";
 static MODULES: LazyLock<[BTreeMap<String, PathBuf>; 2]> =
     LazyLock::new(|| kernels().map(|kernel| kernel.modules_by_name().unwrap()));
 
-static TYPES: LazyLock<[InstrumentOptions; 2]> = LazyLock::new(|| {
-    let types = |kernel: Kernel| KernelTypes::new(&std::fs::read(kernel.image()).unwrap()).unwrap();
-    kernels().map(types).map(InstrumentOptions::new)
-});
+static TYPES: LazyLock<[InstrumentOptions; 2]> =
+    LazyLock::new(|| Series::ALL.map(types).map(InstrumentOptions::new));
+
+fn types(series: Series) -> KernelTypes {
+    KernelTypes::new(&std::fs::read(kernels()[index(series)].image()).unwrap()).unwrap()
+}
 
 fn kernels() -> [Kernel; 2] {
     let cache = Cache::open().unwrap();
@@ -60,6 +64,14 @@ pub fn moving() -> PicOptions {
     options
 }
 
+/// Enforcing, with a few annotations that do not change when the shipped ones do.
+pub fn isolating(series: Series) -> IsolateOptions {
+    let mut options = IsolateOptions::new(types(series));
+    options.annotations = Annotations::default();
+    options.annotations.add("isolate_forms.ann", include_bytes!("isolate_forms.ann")).unwrap();
+    options
+}
+
 /// A stock module and its rewritten form, which passed before any damage.
 #[derive(Clone)]
 pub struct Sample {
@@ -84,6 +96,11 @@ impl Sample {
 
     pub fn converted(series: Series, original: Vec<u8>, options: &PicOptions) -> Sample {
         let output = elfsplit::pic(&original, options).unwrap().bytes;
+        Sample::passing(series, original, output)
+    }
+
+    pub fn isolated(series: Series, original: Vec<u8>, options: &IsolateOptions) -> Sample {
+        let output = elfsplit::isolate(&original, options).unwrap().bytes;
         Sample::passing(series, original, output)
     }
 

@@ -13,7 +13,7 @@ use elfmodel::tables::formats::JUMP_LABELS;
 use elfmodel::tables::raw::{self, RawTable};
 use elfmodel::{Error, Result, modinfo};
 use mipsrewrite::passes::got;
-use rewrite::probes;
+use rewrite::{ISOLATE_SECTION, probes};
 use serde::Serialize;
 use x86rewrite::passes::split::{Descriptor, HARDENED_SECTION, STUB_SECTION, SUFFIX};
 
@@ -26,6 +26,7 @@ use crate::report::{hardening_names, label_text};
 const RUNTIME_PREFIX: &str = "__elfsplit_";
 /// Of the ways to `elfsplit.ko` on MIPS32.
 const STUB_PREFIX: &str = "__elfsplit_to_";
+const ISOLATE_MAGIC: &[u8] = b"ELFISOLT";
 const PROBE_ROUTINE: &str = "__elfsplit_probe";
 
 /// What an object holds.
@@ -49,6 +50,9 @@ pub struct Inspection {
     /// Its GOT form, if it is for MIPS32 and has that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub got: Option<GotForm>,
+    /// How it is isolated, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolated: Option<IsolatedForm>,
     /// Its functions and cold parts, by address.
     pub functions: Vec<Function>,
     /// Its kernel tables.
@@ -77,6 +81,20 @@ pub struct InstrumentedForm {
     pub version: u32,
     /// The number of probes in its code.
     pub probes: usize,
+}
+
+/// How a module is isolated.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct IsolatedForm {
+    /// The version of the isolated format.
+    pub version: u32,
+    /// Whether it only logs what it would be stopped for.
+    pub audit: bool,
+    /// The number of its contracts.
+    pub contracts: u32,
+    /// The number of its functions that have no checks.
+    pub left_alone: u32,
 }
 
 /// A function or a cold part.
@@ -176,6 +194,7 @@ pub fn inspect(bytes: &[u8]) -> Result<Inspection> {
         pic: pic::describe(&object)?,
         got: got::version(&object)?
             .map(|version| GotForm { version, entries: got_entries(&object) }),
+        isolated: isolated(&object)?,
         functions: functions(&object, &gates(&object, &raw_tables)),
         tables,
     })
@@ -197,6 +216,15 @@ fn instrumented(object: &Object) -> Result<Option<InstrumentedForm>> {
     };
     let probes = relocations.filter(is_probe).count();
     Ok(Some(InstrumentedForm { version: object.layout().read_u32(version), probes }))
+}
+
+fn isolated(object: &Object) -> Result<Option<IsolatedForm>> {
+    let Some(section) = object.find_section(ISOLATE_SECTION) else { return Ok(None) };
+    let header = (object[section].data.strip_prefix(ISOLATE_MAGIC))
+        .and_then(|rest| rest.as_chunks().0.first_chunk())
+        .ok_or_else(|| Error::Damaged(format!("{ISOLATE_SECTION} holds no descriptor")))?;
+    let [version, flags, contracts, left_alone] = header.map(u32::from_le_bytes);
+    Ok(Some(IsolatedForm { version, audit: flags & 1 != 0, contracts, left_alone }))
 }
 
 /// The places of the jump labels on the companion's key, in order.

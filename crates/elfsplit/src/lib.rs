@@ -51,8 +51,8 @@ pub use annotations::{Annotations, Error as AnnotationError};
 pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
 pub use elfmodel::{Error, Result};
 pub use inspect::{
-    Extent, Function, GotEntry, Inspection, InstrumentedForm, PicForm, SplitForm, Table, Variable,
-    inspect,
+    Extent, Function, GotEntry, Inspection, InstrumentedForm, IsolatedForm, PicForm, SplitForm,
+    Table, Variable, inspect,
 };
 pub use instrument::{HintError, Hints, InstrumentOptions, instrument};
 pub use isolate::{IsolateError, IsolateOptions, isolate};

@@ -66,6 +66,7 @@ fn header(inspection: &Inspection) -> Vec<String> {
     ];
     match (&inspection.split, &inspection.instrumented) {
         (None, None) if inspection.pic.is_some() || inspection.got.is_some() => {}
+        (None, None) if inspection.isolated.is_some() => {}
         (None, None) => fields.push(("form", "not rewritten".into())),
         (None, Some(instrumented)) => fields.extend([
             ("form", format!("instrumented, format version {}", instrumented.version)),
@@ -77,6 +78,14 @@ fn header(inspection: &Inspection) -> Vec<String> {
             ("label", split.label.clone()),
             ("imports", split.imports.join(", ")),
         ]),
+    }
+    if let Some(isolated) = &inspection.isolated {
+        fields.extend([
+            ("form", format!("isolated, format version {}", isolated.version)),
+            ("mode", if isolated.audit { "audit" } else { "enforcing" }.into()),
+            ("contracts", isolated.contracts.to_string()),
+            ("left alone", isolated.left_alone.to_string()),
+        ]);
     }
     if let Some(got) = &inspection.got {
         fields.push(("form", format!("GOT form, format version {}", got.version)));

@@ -80,7 +80,7 @@ pub(super) fn store_of(
             Code::Stosb_m8_AL | Code::Stosw_m16_AX | Code::Stosd_m32_EAX | Code::Stosq_m64_RAX
         );
         let repeats = decoded.has_rep_prefix() || decoded.has_repne_prefix();
-        let how = size | if repeats { how::REPEATS | u32::from(fills) * how::FILLS } else { 0 };
+        let how = size | if repeats { how::REPEATS | (u32::from(fills) * how::FILLS) } else { 0 };
         let (base, index) = (Register::RDI, Register::None);
         return Ok(Some(Store { base, index, scale: 1, displacement: 0, how }));
     }
@@ -99,7 +99,7 @@ pub(super) fn store_of(
     if !is_plain {
         return Err("a store of an unusual kind");
     }
-    let mut how = size | u32::from(memory.segment() == Register::GS) * how::PER_CPU;
+    let mut how = size | (u32::from(memory.segment() == Register::GS) * how::PER_CPU);
     if matches!(decoded.mnemonic(), Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
         && decoded.op1_kind() == OpKind::Register
     {

@@ -55,7 +55,6 @@ int main(int count, char **words)
 	printf(", has an address from %02x:%02x", data.eeprom.data[0], data.eeprom.data[1]);
 	ask_afresh(ETHTOOL_GSET);
 	printf(", runs at %u", ethtool_cmd_speed(&data.link));
-	ask_afresh(ETHTOOL_GCOALESCE);
 	ask_afresh(ETHTOOL_GPAUSEPARAM);
 	ask_afresh(ETHTOOL_GWOL);
 	ask_afresh(ETHTOOL_GET_TS_INFO);

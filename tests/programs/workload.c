@@ -12,6 +12,7 @@
  * Each does a fixed amount of work and never waits. Prints the instructions of
  * the best round, and then, from further rounds, the number of samples: in all,
  * in modules, and in the idle task. Forks and commands are not sampled.
+ * With BRIEF in the environment there are fewer rounds.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -36,19 +37,20 @@
 
 /* MIPS is far slower to emulate. */
 #ifdef __mips__
-#define TIMED_ROUNDS 3
-#define SAMPLED_ROUNDS 1
+#define IS_BRIEF 1
 #else
-#define TIMED_ROUNDS 8
-#define SAMPLED_ROUNDS 4
+#define IS_BRIEF getenv("BRIEF")
 #endif
+#define TIMED_ROUNDS (IS_BRIEF ? 3 : 8)
+#define SAMPLED_ROUNDS (IS_BRIEF ? 1 : 4)
 
 #define FILES 500
 #define FILE_BLOCKS 4
 #define PACKETS 24000
 #define PACKET_BYTES 64
 #define BURST 16
-#define STREAM_BYTES (32 << 20)
+#define STREAM_BYTES (64 << 20)
+#define STREAM_AHEAD (2 << 20)
 #define IOCTLS 200000
 #define SYSCALLS 100000
 /* Much of a fork is freed later by RCU, so a short round depends on where grace periods fall. */
@@ -189,26 +191,31 @@ static void packets_round(void)
 	}
 }
 
-/* The same with a connection. */
+static char piece[32 << 10];
+
+/* The same with a connection. So much is always under way that the reader never has to wait. */
 static void open_tcp_sockets(const char *namespace)
 {
 	struct sockaddr_in address = { AF_INET, htons(9), { inet_addr("10.0.0.2") }, { 0 } };
+	int room = 16 << 20;
 
 	sender = MUST(socket(AF_INET, SOCK_STREAM, 0));
+	MUST(setsockopt(sender, SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof(room)));
 	MUST(setns(MUST(open(namespace, O_RDONLY)), CLONE_NEWNET));
 	int listener = MUST(socket(AF_INET, SOCK_STREAM, 0));
 
+	MUST(setsockopt(listener, SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof(room)));
 	MUST(bind(listener, (struct sockaddr *)&address, sizeof(address)));
 	MUST(listen(listener, 1));
 	MUST(connect(sender, (struct sockaddr *)&address, sizeof(address)));
 	receiver = MUST(accept(listener, NULL, NULL));
+	for (size_t sent = 0; sent < STREAM_AHEAD; sent += sizeof(piece))
+		MUST(send(sender, piece, sizeof(piece), 0));
+	sleep(1);
 }
 
-/* Each piece is read before the next is sent, so that neither side ever has to poll. */
 static void stream_round(void)
 {
-	static char piece[32 << 10];
-
 	for (size_t sent = 0; sent < STREAM_BYTES; sent += sizeof(piece)) {
 		if (send(sender, piece, sizeof(piece), 0) != sizeof(piece) ||
 		    recv(receiver, piece, sizeof(piece), MSG_WAITALL) != sizeof(piece))

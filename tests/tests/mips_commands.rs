@@ -48,6 +48,7 @@ fn commands_that_mips_lacks_are_refused() {
         "pic --skip romfs_lookup",
         "split --no-prologues",
         "prologues",
+        "isolate",
         "clone",
         "weaken --only romfs_dev_read",
         "graph --size lines",

@@ -186,7 +186,9 @@ impl Machine {
     fn add_sound_cards(&self, command: &mut Command) {
         for (index, (model, recording)) in self.sound_cards.iter().enumerate() {
             let path = escape(recording.display());
-            command.arg("-audiodev").arg(format!("wav,id=sound{index},out.frequency=48000,path={path}"));
+            command
+                .arg("-audiodev")
+                .arg(format!("wav,id=sound{index},out.frequency=48000,path={path}"));
             command.arg("-device").arg(format!("{},audiodev=sound{index}", escape(model)));
         }
     }

@@ -6,56 +6,16 @@
  * Readers take no lock: they copy a mark, and skip it if its version has changed meanwhile.
  */
 
-#include <linux/hash.h>
 #include <linux/slab.h>
 
 #include "isolation.h"
 
-#define BUCKET_BITS 13
+struct elfsplit_mark_bucket elfsplit_mark_buckets[1 << ELFSPLIT_MARK_BITS];
 
-struct elfsplit_mark_cursor {
-	/* Unused while its address is 0. */
-	struct elfsplit_mark mark;
-	unsigned long version;
-	struct elfsplit_mark_cursor *next;
-};
+#define for_each_bucket(bucket) \
+	for (bucket = elfsplit_mark_buckets; bucket < elfsplit_mark_buckets + BIT(ELFSPLIT_MARK_BITS); bucket++)
 
-/* Changed under the lock with interrupts off. A page's lock in isolate_rights.c comes first. */
-static struct bucket {
-	struct elfsplit_mark_cursor *first;
-	arch_spinlock_t lock;
-} buckets[1 << BUCKET_BITS];
-
-static struct bucket *bucket_of(unsigned long address)
-{
-	return &buckets[hash_long(address, BUCKET_BITS)];
-}
-
-bool elfsplit_next_mark(const struct elfsplit_mark_cursor **cursor, unsigned long address,
-			enum elfsplit_capability kind, struct elfsplit_mark *mark)
-{
-	const struct elfsplit_mark_cursor *link;
-
-	link = *cursor ? (*cursor)->next : READ_ONCE(bucket_of(address)->first);
-	for (; link; link = link->next) {
-		/* Pairs with remove(). */
-		unsigned long version = smp_load_acquire(&link->version);
-
-		/* Pairs with elfsplit_add_mark(). */
-		if (smp_load_acquire(&link->mark.address) != address || link->mark.kind != kind)
-			continue;
-		*mark = link->mark;
-		/* The copy comes before the second look. */
-		smp_rmb();
-		if (READ_ONCE(link->version) == version && address) {
-			*cursor = link;
-			return true;
-		}
-	}
-	return false;
-}
-
-static void remove(struct elfsplit_mark_cursor *link)
+static void remove(struct elfsplit_mark_link *link)
 {
 	WRITE_ONCE(link->mark.address, 0);
 	/* Who sees the new version sees the mark gone, and who sees a later mark sees the version. */
@@ -77,8 +37,8 @@ static bool is_same(const struct elfsplit_mark *old, const struct elfsplit_mark 
 /* A name that is taken stays with its principal, and the mark then says which that is. */
 int elfsplit_add_mark(struct elfsplit_mark *mark)
 {
-	struct bucket *bucket = bucket_of(mark->address);
-	struct elfsplit_mark_cursor *link, *unused = NULL;
+	struct elfsplit_mark_bucket *bucket = elfsplit_bucket_of(mark->address);
+	struct elfsplit_mark_link *link, *unused = NULL;
 	unsigned long flags;
 
 	local_irq_save(flags);
@@ -100,7 +60,7 @@ int elfsplit_add_mark(struct elfsplit_mark *mark)
 	} else {
 		link = kmalloc(sizeof(*link), GFP_ATOMIC | __GFP_NOWARN);
 		if (link) {
-			*link = (struct elfsplit_mark_cursor){ .mark = *mark, .next = bucket->first };
+			*link = (struct elfsplit_mark_link){ .mark = *mark, .next = bucket->first };
 			/* Readers must see it whole. */
 			smp_store_release(&bucket->first, link);
 		}
@@ -112,8 +72,8 @@ int elfsplit_add_mark(struct elfsplit_mark *mark)
 
 void elfsplit_remove_marks(unsigned long address, enum elfsplit_capability kind, u64 detail, u64 shared)
 {
-	struct bucket *bucket = bucket_of(address);
-	struct elfsplit_mark_cursor *link;
+	struct elfsplit_mark_bucket *bucket = elfsplit_bucket_of(address);
+	struct elfsplit_mark_link *link;
 	unsigned long flags;
 
 	local_irq_save(flags);
@@ -131,8 +91,8 @@ void elfsplit_remove_marks(unsigned long address, enum elfsplit_capability kind,
 /* That of its holder alone. */
 void elfsplit_remove_mark(const struct elfsplit_mark *mark)
 {
-	struct bucket *bucket = bucket_of(mark->address);
-	struct elfsplit_mark_cursor *link;
+	struct elfsplit_mark_bucket *bucket = elfsplit_bucket_of(mark->address);
+	struct elfsplit_mark_link *link;
 	unsigned long flags;
 
 	local_irq_save(flags);
@@ -148,10 +108,10 @@ void elfsplit_remove_mark(const struct elfsplit_mark *mark)
 /* All of one module. */
 void elfsplit_drop_marks(u64 shared)
 {
-	struct elfsplit_mark_cursor *link;
-	struct bucket *bucket;
+	struct elfsplit_mark_link *link;
+	struct elfsplit_mark_bucket *bucket;
 
-	for (bucket = buckets; bucket < buckets + ARRAY_SIZE(buckets); bucket++) {
+	for_each_bucket(bucket) {
 		local_irq_disable();
 		arch_spin_lock(&bucket->lock);
 		for (link = bucket->first; link; link = link->next) {
@@ -165,10 +125,10 @@ void elfsplit_drop_marks(u64 shared)
 
 void elfsplit_marks_exit(void)
 {
-	struct elfsplit_mark_cursor *link;
-	struct bucket *bucket;
+	struct elfsplit_mark_link *link;
+	struct elfsplit_mark_bucket *bucket;
 
-	for (bucket = buckets; bucket < buckets + ARRAY_SIZE(buckets); bucket++) {
+	for_each_bucket(bucket) {
 		while ((link = bucket->first)) {
 			bucket->first = link->next;
 			kfree(link);

@@ -35,17 +35,20 @@ struct part {
 	unsigned int first, last;
 };
 
-static __always_inline bool next_part(struct part *part, unsigned long *start, unsigned long *size)
+/* Of a range that is not empty. */
+static __always_inline struct part part_of(unsigned long start, unsigned long size)
 {
-	unsigned long length = min(*size, PAGE_SIZE - offset_in_page(*start));
-
-	part->page = *start & PAGE_MASK;
-	part->first = offset_in_page(*start);
-	part->last = part->first + length - 1;
-	*start += length;
-	*size -= length;
-	return length;
+	return (struct part){ start & PAGE_MASK, offset_in_page(start), offset_in_page(start) + size - 1 };
 }
+
+static __always_inline bool is_in_one_page(unsigned long start, unsigned long size)
+{
+	return likely(size - 1 < PAGE_SIZE - offset_in_page(start));
+}
+
+/* Moves start and size on, and has in length how much of the rest lies in the page of start. */
+#define for_each_part(length, start, size)							\
+	for (; (length = min(size, PAGE_SIZE - offset_in_page(start))); start += length, size -= length)
 
 static struct elfsplit_rights **chain_of(unsigned long page)
 {
@@ -111,6 +114,10 @@ static __always_inline bool covers(const struct elfsplit_rights *rights, const s
 	if (word != last) {
 		if (~*word & mask)
 			return false;
+		for (; last - word > 4; word += 4) {
+			if (~(word[1] & word[2] & word[3] & word[4]))
+				return false;
+		}
 		for (mask = U64_MAX; ++word != last;) {
 			if (~*word)
 				return false;
@@ -119,8 +126,10 @@ static __always_inline bool covers(const struct elfsplit_rights *rights, const s
 	return !(~*word & mask & U64_MAX >> (63 - part->last % 64));
 }
 
-static noinline bool is_covered_in_pieces(u64 principal, struct part part, bool with_slots)
+static noinline bool is_covered_in_pieces(u64 principal, unsigned long start, unsigned long size,
+					  bool with_slots)
 {
+	const struct part part = part_of(start, size);
 	const struct elfsplit_rights *rights;
 	unsigned int word;
 
@@ -137,29 +146,45 @@ static noinline bool is_covered_in_pieces(u64 principal, struct part part, bool 
 	return true;
 }
 
-bool elfsplit_has_range(u64 principal, unsigned long start, unsigned long size, bool with_slots)
+static noinline bool has_part(u64 principal, unsigned long start, unsigned long size, bool with_slots)
 {
+	const struct part part = part_of(start, size);
 	const struct elfsplit_rights *rights;
-	struct part part;
 
-	while (next_part(&part, &start, &size)) {
-		for_each_record(rights, part.page) {
-			if (elfsplit_acts_for(principal, rights->principal) && covers(rights, &part))
-				break;
-		}
-		if (rights == &nothing && !is_covered_in_pieces(principal, part, with_slots))
+	for_each_record(rights, part.page) {
+		if (elfsplit_acts_for(principal, rights->principal) && covers(rights, &part))
+			return true;
+	}
+	return is_covered_in_pieces(principal, start, size, with_slots);
+}
+
+static noinline bool has_parts(u64 principal, unsigned long start, unsigned long size, bool with_slots)
+{
+	unsigned long length;
+
+	for_each_part(length, start, size) {
+		if (!has_part(principal, start, length, with_slots))
 			return false;
 	}
 	return true;
 }
 
+bool elfsplit_has_range(u64 principal, unsigned long start, unsigned long size, bool with_slots)
+{
+	if (is_in_one_page(start, size))
+		return has_part(principal, start, size, with_slots);
+	return has_parts(principal, start, size, with_slots);
+}
+
 bool elfsplit_touches_slot(unsigned long start, unsigned long size)
 {
 	const struct elfsplit_rights *rights;
+	unsigned long length;
 	unsigned int word;
-	struct part part;
 
-	while (next_part(&part, &start, &size)) {
+	for_each_part(length, start, size) {
+		const struct part part = part_of(start, length);
+
 		for_each_record(rights, part.page) {
 			if (!rights->has_slots)
 				continue;
@@ -255,8 +280,9 @@ static noinline struct elfsplit_rights *add_record(u64 holder, unsigned long pag
 }
 
 /* What is guarded for one holder is guarded for the next. */
-static noinline void grant_around_slots(struct elfsplit_rights *own, struct part part)
+static noinline void grant_around_slots(struct elfsplit_rights *own, unsigned long start, unsigned long size)
 {
+	const struct part part = part_of(start, size);
 	const struct elfsplit_rights *rights;
 	unsigned int word;
 
@@ -281,6 +307,12 @@ static __always_inline void fill(struct elfsplit_rights *rights, const struct pa
 	if (word != last) {
 		*word = value ? *word | mask : *word & ~mask;
 		/* Not a call of memset(), which costs more than these few words. */
+		for (; last - word > 4; word += 4) {
+			WRITE_ONCE(word[1], value ? U64_MAX : 0);
+			WRITE_ONCE(word[2], value ? U64_MAX : 0);
+			WRITE_ONCE(word[3], value ? U64_MAX : 0);
+			WRITE_ONCE(word[4], value ? U64_MAX : 0);
+		}
 		for (mask = U64_MAX; ++word != last;)
 			WRITE_ONCE(*word, value ? U64_MAX : 0);
 	}
@@ -288,34 +320,46 @@ static __always_inline void fill(struct elfsplit_rights *rights, const struct pa
 	*word = value ? *word | mask : *word & ~mask;
 }
 
-int elfsplit_grant_range(u64 holder, unsigned long start, unsigned long size)
+static noinline int grant_part(u64 holder, unsigned long start, unsigned long size)
 {
-	struct part part;
+	const struct part part = part_of(start, size);
+	struct elfsplit_rights *rights, *own = NULL;
+	unsigned long flags = lock(part.page);
+	bool has_slots = false;
 
-	while (next_part(&part, &start, &size)) {
-		struct elfsplit_rights *rights, *own = NULL;
-		unsigned long flags = lock(part.page);
-		bool has_slots = false;
+	for_each_record(rights, part.page) {
+		has_slots |= rights->has_slots;
+		if (rights->principal == holder)
+			own = rights;
+	}
+	own = own ?: add_record(holder, part.page);
+	if (own && has_slots)
+		grant_around_slots(own, start, size);
+	else if (own)
+		fill(own, &part, true);
+	unlock(part.page, flags);
+	return own ? 0 : -ENOMEM;
+}
 
-		for_each_record(rights, part.page) {
-			has_slots |= rights->has_slots;
-			if (rights->principal == holder)
-				own = rights;
-		}
-		own = own ?: add_record(holder, part.page);
-		if (own && has_slots)
-			grant_around_slots(own, part);
-		else if (own)
-			fill(own, &part, true);
-		unlock(part.page, flags);
-		if (!own)
+static noinline int grant_parts(u64 holder, unsigned long start, unsigned long size)
+{
+	unsigned long length;
+
+	for_each_part(length, start, size) {
+		if (grant_part(holder, start, length))
 			return -ENOMEM;
 	}
 	return 0;
 }
 
-static noinline void revoke_slots(struct elfsplit_rights *rights, struct part part)
+int elfsplit_grant_range(u64 holder, unsigned long start, unsigned long size)
 {
+	return is_in_one_page(start, size) ? grant_part(holder, start, size) : grant_parts(holder, start, size);
+}
+
+static noinline void revoke_slots(struct elfsplit_rights *rights, unsigned long start, unsigned long size)
+{
+	const struct part part = part_of(start, size);
 	unsigned long gone;
 	unsigned int word;
 
@@ -329,22 +373,35 @@ static noinline void revoke_slots(struct elfsplit_rights *rights, struct part pa
 	rights->has_slots = memchr_inv(rights->slots, 0, sizeof(rights->slots));
 }
 
+static noinline void revoke_part(unsigned long start, unsigned long size)
+{
+	const struct part part = part_of(start, size);
+	unsigned long flags = lock(part.page);
+	struct elfsplit_rights *rights;
+
+	for_each_record(rights, part.page) {
+		fill(rights, &part, false);
+		if (unlikely(rights->has_slots))
+			revoke_slots(rights, start, size);
+	}
+	unlock(part.page, flags);
+}
+
+static noinline void revoke_parts(unsigned long start, unsigned long size)
+{
+	unsigned long length;
+
+	for_each_part(length, start, size)
+		revoke_part(start, length);
+}
+
 /* From every principal of every module. */
 void elfsplit_revoke_range(unsigned long start, unsigned long size)
 {
-	struct elfsplit_rights *rights;
-	struct part part;
-
-	while (next_part(&part, &start, &size)) {
-		unsigned long flags = lock(part.page);
-
-		for_each_record(rights, part.page) {
-			fill(rights, &part, false);
-			if (rights->has_slots)
-				revoke_slots(rights, part);
-		}
-		unlock(part.page, flags);
-	}
+	if (is_in_one_page(start, size))
+		revoke_part(start, size);
+	else
+		revoke_parts(start, size);
 }
 
 /* From now on, those who hold this aligned word may store only functions of one type in it. */

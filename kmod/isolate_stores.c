@@ -24,13 +24,13 @@ static bool is_inside(const struct elfsplit_entry *entry)
 }
 
 /* Whether a range lies in the frames of the running entry, and on none of their return addresses. */
-static bool is_in_frames(unsigned long start, unsigned long size, unsigned long sp)
+static noinline bool is_in_frames(unsigned long start, unsigned long size, unsigned long sp)
 {
 	const struct elfsplit_thread *thread = elfsplit_thread();
 	const struct elfsplit_entry *entry = thread->entry;
 	unsigned long limit, i;
 
-	if (!entry || start - sp >= THREAD_SIZE)
+	if (!entry)
 		return false;
 	for (; is_inside(entry); entry = entry->outer) {
 		unsigned long own = (unsigned long)entry->call.registers;
@@ -73,16 +73,23 @@ static bool is_task_state(unsigned long start, unsigned long size)
 				       start - (unsigned long)&current->flags <= sizeof(int) - size);
 }
 
+static noinline bool may_write_for_now(unsigned long start, unsigned long size, bool with_slots)
+{
+	return (elfsplit_has_loan(ELFSPLIT_WRITE, start, size) &&
+		(with_slots || !elfsplit_touches_slot(start, size))) ||
+	       is_task_state(start, size);
+}
+
 /* sp is the lowest address of the module's frames. */
 bool elfsplit_may_write(unsigned long start, unsigned long size, bool with_slots, unsigned long sp)
 {
+	u64 principal = elfsplit_thread()->principal;
+
 	if (size > ELFSPLIT_MAX_BYTES)
 		return false;
-	return is_in_frames(start, size, sp) ||
-	       elfsplit_has_range(elfsplit_thread()->principal, start, size, with_slots) ||
-	       (elfsplit_has_loan(ELFSPLIT_WRITE, start, size) &&
-		(with_slots || !elfsplit_touches_slot(start, size))) ||
-	       is_task_state(start, size);
+	if (start - sp < THREAD_SIZE && is_in_frames(start, size, sp))
+		return true;
+	return elfsplit_has_range(principal, start, size, with_slots) || may_write_for_now(start, size, with_slots);
 }
 
 /* The word that the store after a check is about to write, if it is a plain move. */

@@ -36,6 +36,7 @@ struct elfsplit_isolation;
 
 #if ELFSPLIT_ISOLATES
 
+#include <linux/hash.h>
 #include <linux/sched/task_stack.h>
 
 /* The rewriter's annotations/src/ops.rs has the same numbers. */
@@ -300,19 +301,54 @@ struct elfsplit_mark {
 /* In place of a detail, or of a module's shared principal. */
 #define ELFSPLIT_ANY	U64_MAX
 
-struct elfsplit_mark_cursor;
+#define ELFSPLIT_MARK_BITS	13
 
-bool elfsplit_next_mark(const struct elfsplit_mark_cursor **cursor, unsigned long address,
-			enum elfsplit_capability kind, struct elfsplit_mark *mark);
+struct elfsplit_mark_link {
+	/* Unused while its address is 0. */
+	struct elfsplit_mark mark;
+	unsigned long version;
+	struct elfsplit_mark_link *next;
+};
+
+/* Changed under its lock with interrupts off. A page's lock in isolate_rights.c comes first. */
+struct elfsplit_mark_bucket {
+	struct elfsplit_mark_link *first;
+	arch_spinlock_t lock;
+};
+
+extern struct elfsplit_mark_bucket elfsplit_mark_buckets[1 << ELFSPLIT_MARK_BITS];
+
+static inline struct elfsplit_mark_bucket *elfsplit_bucket_of(unsigned long address)
+{
+	return &elfsplit_mark_buckets[hash_long(address, ELFSPLIT_MARK_BITS)];
+}
+
+/* Copies the mark of a link, if it is the one that is wanted and has stayed so meanwhile. */
+static __always_inline bool elfsplit_read_mark(const struct elfsplit_mark_link *link, unsigned long address,
+					       enum elfsplit_capability kind, struct elfsplit_mark *mark)
+{
+	/* Pairs with remove() in isolate_marks.c. */
+	unsigned long version = smp_load_acquire(&link->version);
+
+	/* Pairs with elfsplit_add_mark(). */
+	if (smp_load_acquire(&link->mark.address) != address || link->mark.kind != kind)
+		return false;
+	*mark = link->mark;
+	/* The copy comes before the second look. */
+	smp_rmb();
+	return READ_ONCE(link->version) == version && address;
+}
+
 int elfsplit_add_mark(struct elfsplit_mark *mark);
 void elfsplit_remove_marks(unsigned long address, enum elfsplit_capability kind, u64 detail, u64 shared);
 void elfsplit_remove_mark(const struct elfsplit_mark *mark);
 void elfsplit_drop_marks(u64 shared);
 void elfsplit_marks_exit(void);
 
-#define elfsplit_for_each_mark(mark, address, kind)				\
-	for (const struct elfsplit_mark_cursor *cursor = NULL;			\
-	     elfsplit_next_mark(&cursor, address, kind, &(mark));)
+#define elfsplit_for_each_mark(mark, address, kind)						\
+	for (const struct elfsplit_mark_link *link = READ_ONCE(elfsplit_bucket_of(address)->first);	\
+	     link; link = link->next)								\
+		if (elfsplit_read_mark(link, address, kind, &(mark)))
 
 /* isolate_verbs.c */
 

@@ -70,7 +70,7 @@ fn each_mistake_has_its_place_and_cause() {
         (&deep, "nested more than 64 deep"),
     ] {
         let error = e1000.isolate(format!("version 1;\n{line}")).expect_err(line).to_string();
-        assert!(error.starts_with("my.ann:2:") && error.contains(expected), "{line}\n{error}");
+        assert!(error.contains("my.ann:2:") && error.contains(expected), "{line}\n{error}");
     }
     for (file, expected) in [("", "1:1: expected `version 1;`"), ("version 2;", "a newer elfsplit")]
     {

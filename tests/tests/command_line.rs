@@ -433,7 +433,7 @@ fn pic_refuses_what_it_cannot_convert_and_its_output_is_final() {
 
 #[test]
 fn isolate_prints_drafts_that_it_then_accepts() {
-    let desk = Desk::new();
+    let desk = desk_with_kernels();
     let (drafts, stderr) = desk.run("isolate romfs.ko -o out.ko --kernel 6.12", 1);
     assert_has(&stderr, "of its imports have no annotation");
     assert!(!desk.path("out.ko").exists());

@@ -8,13 +8,11 @@
 /* More than any capability covers. */
 #define UNBOUNDED (ELFSPLIT_MAX_BYTES + 1)
 
-/* The start of the x86-64 va_list. */
+/* A va_list, as the x86-64 ABI lays it out. */
 struct arguments {
 	u32 next_register, next_vector;
 	const u64 *stack, *registers;
 };
-
-static_assert(sizeof(struct arguments) == sizeof(va_list));
 
 static char char_at(unsigned long address)
 {

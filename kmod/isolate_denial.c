@@ -25,7 +25,6 @@ static void log_once(struct elfsplit_isolated *isolated, int check, unsigned lon
 	struct elfsplit_mark seen, mark = { .address = ip, .holder = isolated->shared, .kind = ELFSPLIT_AUDITED };
 	const char *place = strrchr(cause, ' ');
 
-	atomic_long_inc(&isolated->violations);
 	/* One call may break several clauses. The last word names the clause. */
 	if (contract)
 		mark.detail = (unsigned long)contract + jhash(place, strlen(place), 0);
@@ -113,16 +112,15 @@ void elfsplit_deny(int check, unsigned long ip, const struct elfsplit_contract *
 	vsnprintf(cause, sizeof(causes), format, arguments);
 	va_end(arguments);
 
+	if (isolated)
+		atomic_long_inc(&isolated->violations);
 	if (isolated && isolated->descriptor->audits) {
 		log_once(isolated, check, ip, contract, cause);
 		local_irq_restore(flags);
 		return;
 	}
-	if (isolated) {
-		atomic_long_inc(&isolated->violations);
-		if (is_atomic || (current->flags & PF_KTHREAD))
-			disable(isolated);
-	}
+	if (isolated && (is_atomic || (current->flags & PF_KTHREAD)))
+		disable(isolated);
 	if (entry && (!entry->call.contract->is_fatal || !in_task()))
 		fail(entry, check, ip, cause);
 	/* Exiting closes files, which may enter the module afresh. */

@@ -215,8 +215,8 @@ u64 elfsplit_owner_of(u64 shared, unsigned long address)
 	return shared;
 }
 
-/* Frees the records that are empty, and all of one module. */
-static void collect(u64 shared)
+/* Frees the records that are empty, and all of one module; 0 is no module. */
+void elfsplit_drop_rights(u64 shared)
 {
 	struct elfsplit_rights *unused = NULL, *rights, **link;
 	unsigned long page, flags;
@@ -251,15 +251,10 @@ static void collect(u64 shared)
 
 static void collect_empty(struct work_struct *work)
 {
-	collect(0);
+	elfsplit_drop_rights(0);
 }
 
 static DECLARE_WORK(collector, collect_empty);
-
-void elfsplit_drop_rights(u64 shared)
-{
-	collect(shared);
-}
 
 /* The caller holds the lock. Reclaim could call the module, so this does without. */
 static noinline struct elfsplit_rights *add_record(u64 holder, unsigned long page)

@@ -28,6 +28,16 @@ static __printf(2, 3) void add(struct text *text, const char *format, ...)
 	va_end(arguments);
 }
 
+static size_t count_links(const struct list_head *head)
+{
+	const struct list_head *link;
+	size_t count = 0;
+
+	list_for_each(link, head)
+		count++;
+	return count;
+}
+
 static void add_list(struct text *text, const char *key, struct elfsplit_binding *binding)
 {
 	add(text, "%s: ", key);
@@ -83,12 +93,9 @@ static void add_placement(struct text *text, const struct elfsplit_placement *pl
 {
 	const struct elfsplit_mapping *oldest = list_first_entry(&placement->mappings, typeof(*oldest), link);
 	const u32 flags = placement->layout.flags;
-	const struct list_head *link;
+	unsigned int count = count_links(&placement->mappings);
 	struct task_struct *task;
-	unsigned int count = 0;
 
-	list_for_each(link, &placement->mappings)
-		count++;
 	add(text, "placed %s: %s%s%s mappings=%u", placement->name,
 	    flags & ELFSPLIT_RERANDOMIZE ? "rerandomize" : "once", flags & ELFSPLIT_ENCRYPT ? ",encrypt" : "",
 	    flags & ELFSPLIT_STACKS ? ",stacks" : "", count);
@@ -124,13 +131,8 @@ static void add_moves(struct text *text)
 /* Keeps the placements as they are, and returns their number. */
 static size_t lock_placements(void)
 {
-	const struct list_head *link;
-	size_t count = 0;
-
 	mutex_lock(&elfsplit_moving_mutex);
-	list_for_each(link, &elfsplit_placements)
-		count++;
-	return count;
+	return count_links(&elfsplit_placements);
 }
 
 static void unlock_placements(void)
@@ -195,15 +197,8 @@ static void add_views(struct text *text)
 /* Keeps the views as they are, and returns the room that they need. */
 static size_t lock_views(void)
 {
-	const struct list_head *link;
-	size_t size = 0;
-
 	mutex_lock(&elfsplit_views_mutex);
-	list_for_each(link, &elfsplit_views)
-		size += VIEW_SIZE;
-	list_for_each(link, &elfsplit_executables)
-		size += VIEW_SIZE;
-	return size;
+	return (count_links(&elfsplit_views) + count_links(&elfsplit_executables)) * VIEW_SIZE;
 }
 
 static void unlock_views(void)
@@ -237,12 +232,7 @@ static void add_isolated(struct text *text)
 
 static size_t count_isolated(void)
 {
-	const struct list_head *link;
-	size_t count = 0;
-
-	list_for_each(link, &elfsplit_isolated_modules)
-		count++;
-	return count;
+	return count_links(&elfsplit_isolated_modules);
 }
 
 #else
@@ -287,14 +277,12 @@ static void add_all(struct text *text)
 char *elfsplit_status(void)
 {
 	struct text text = { .size = FIXED_SIZE };
-	const struct list_head *link;
 
 	mutex_lock(&elfsplit_modules_mutex);
 	text.size += lock_placements() * MODULE_SIZE;
 	text.size += count_isolated() * MODULE_SIZE;
 	text.size += lock_views();
-	list_for_each(link, &elfsplit_modules)
-		text.size += MODULE_SIZE;
+	text.size += count_links(&elfsplit_modules) * MODULE_SIZE;
 	text.start = kvmalloc(text.size, GFP_KERNEL);
 	if (text.start)
 		add_all(&text);

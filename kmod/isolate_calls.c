@@ -51,9 +51,7 @@ bool elfsplit_open(struct elfsplit_entry *entry)
 		/* In audit mode, spare the log all that follows from this. */
 		thread->principal |= ELFSPLIT_GLOBAL;
 	}
-	/* The tables' locks are not for NMIs. */
-	if (!in_nmi())
-		run(&entry->call, contract->pre);
+	run(&entry->call, contract->pre);
 	pass_arguments(&entry->call);
 	return true;
 }
@@ -64,8 +62,7 @@ void elfsplit_close(struct elfsplit_entry *entry)
 
 	if (unlikely(entry->has_failed))
 		entry->call.registers[ELFSPLIT_RESULT] = entry->call.contract->fails;
-	if (!in_nmi())
-		run(&entry->call, entry->call.contract->post);
+	run(&entry->call, entry->call.contract->post);
 	thread->principal = entry->outer_principal;
 	thread->entry = entry->outer;
 }
@@ -77,8 +74,7 @@ void elfsplit_before(struct elfsplit_call *call)
 	if (unlikely(contract->is_unannotated))
 		elfsplit_deny(ELFSPLIT_CHECK_CONTRACT, call->stack[-1], contract, "%s has no annotation",
 			      (const char *)elfsplit_at(contract, name));
-	if (!in_nmi())
-		run(call, contract->pre);
+	run(call, contract->pre);
 }
 
 void elfsplit_begin_around(struct elfsplit_call *call)
@@ -89,8 +85,7 @@ void elfsplit_begin_around(struct elfsplit_call *call)
 
 void elfsplit_end_around(struct elfsplit_call *call)
 {
-	if (!in_nmi())
-		run(call, call->contract->post);
+	run(call, call->contract->post);
 }
 
 /*

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Runs the programs that annotations were compiled to. */
 
-#include <linux/mm.h>
 #include <linux/slab.h>
 
 #include "isolation.h"
@@ -89,9 +88,9 @@ static __always_inline u64 compute(const struct elfsplit_call *call, u8 code, u6
 	case ELFSPLIT_STRING_LENGTH:
 		return elfsplit_string_length(a);
 	case ELFSPLIT_PAGE_ADDRESS:
-		return IS_ERR_OR_NULL((void *)a) ? 0 : (unsigned long)page_address((struct page *)a);
+		return elfsplit_page_address(a);
 	case ELFSPLIT_EXTENT:
-		return b ? allocated((void *)a) : elfsplit_extent(a);
+		return b ? allocated((void *)a) : elfsplit_extent_for(elfsplit_thread()->principal, a);
 	case ELFSPLIT_FORMATTED:
 		return elfsplit_formatted(call, a, b);
 	case ELFSPLIT_SCANNED:
@@ -116,45 +115,61 @@ static int change_principal(const struct elfsplit_call *call, u8 code, unsigned 
 	return 0;
 }
 
-/* Only the program of a load, which has no contract, returns its errors. */
-int elfsplit_run(struct elfsplit_call *call, const struct elfsplit_op *op)
+/* Any operation but a jump. */
+static __always_inline int perform(struct elfsplit_call *call, const struct elfsplit_op *op, u64 a, u64 b)
+{
+	u8 code = op->code;
+
+	/* The kernel is built without jump tables, so the commonest come first. */
+	if (code == ELFSPLIT_LOAD)
+		call->registers[op->to] = elfsplit_load(a, b);
+	else if (code >= ELFSPLIT_FIRST_VERB)
+		return elfsplit_apply(call, code, a, b);
+	else if (code >= ELFSPLIT_PRINCIPAL_NAMED)
+		return change_principal(call, code, a);
+	else if (code == ELFSPLIT_REQUIRE)
+		return a ? 0 : -EPERM;
+	else
+		call->registers[op->to] = compute(call, code, a, b);
+	return 0;
+}
+
+static __always_inline int run(struct elfsplit_call *call, const struct elfsplit_op *op, bool is_one)
 {
 	u64 *registers = call->registers;
 	unsigned int rounds = 0;
 
+	/* The tables' locks are not for NMIs. */
+	if (unlikely(in_nmi()))
+		return 0;
 	registers[ELFSPLIT_ZERO] = 0;
-	for (; op->code != ELFSPLIT_END; op++) {
+	do {
 		u64 a = registers[op->left] + op->offset, b = registers[op->right] + op->constant;
-		u8 code = op->code;
-		int err;
+		int err = 0;
 
-		/* The kernel is built without jump tables, so the commonest come first. */
-		if (code == ELFSPLIT_LOAD) {
-			registers[op->to] = elfsplit_load(a, b);
-			continue;
-		} else if (code >= ELFSPLIT_FIRST_VERB) {
-			err = elfsplit_apply(call, code, a, b);
-		} else if (code == ELFSPLIT_JUMP_IF_ZERO) {
-			if (a)
-				continue;
-			if ((s64)b > 0 || ++rounds < MAX_ROUNDS) {
-				op += (s64)b - 1;
-				continue;
-			}
+		if (is_one || op->code != ELFSPLIT_JUMP_IF_ZERO)
+			err = perform(call, op, a, b);
+		else if (!a && ((s64)b > 0 || ++rounds < MAX_ROUNDS))
+			op += (s64)b - 1;
+		else if (!a)
 			err = -ELOOP;
-		} else if (code >= ELFSPLIT_PRINCIPAL_NAMED) {
-			err = change_principal(call, code, a);
-		} else if (code == ELFSPLIT_REQUIRE) {
-			err = a ? 0 : -EPERM;
-		} else {
-			registers[op->to] = compute(call, code, a, b);
-			continue;
+		if (unlikely(err)) {
+			if (!call->contract)
+				return err;
+			refuse(call, op, a, err);
 		}
-		if (likely(!err))
-			continue;
-		if (!call->contract)
-			return err;
-		refuse(call, op, a, err);
-	}
+	} while (!is_one && (++op)->code != ELFSPLIT_END);
 	return 0;
+}
+
+/* From this operation to the end. Only the program of a load, which has no contract, returns its errors. */
+int elfsplit_run(struct elfsplit_call *call, const struct elfsplit_op *op)
+{
+	return run(call, op, false);
+}
+
+/* For compiled code, which has its own jumps. */
+void elfsplit_run_one(struct elfsplit_call *call, const struct elfsplit_op *op)
+{
+	run(call, op, true);
 }

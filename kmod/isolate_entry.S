@@ -20,6 +20,23 @@
 	mov	elfsplit_task_stack(\register), \register
 .endm
 
+/* A routine that is only ever called directly needs no ENDBR. */
+.macro DIRECT_START name:req
+SYM_START(\name, SYM_L_GLOBAL, SYM_A_ALIGN)
+	ANNOTATE_NOENDBR
+.endm
+
+/* Ends the check of a store if the record in %rcx is the principal's, and else has that in %rax. */
+.macro RETURN_IF_OWN otherwise:req
+	THREAD	%rax
+	mov	ELFSPLIT_THREAD_PRINCIPAL(%rax), %rax
+	cmp	ELFSPLIT_RIGHTS_PRINCIPAL(%rcx), %rax
+	jne	\otherwise
+	pop	%rcx
+	pop	%rax
+	RET
+.endm
+
 	.text
 
 /* Has on the stack: its return address, the description of the store, and the check's own. */
@@ -39,9 +56,12 @@ SYM_FUNC_START_LOCAL(elfsplit_check_slowly)
 	RET
 SYM_FUNC_END(elfsplit_check_slowly)
 
-/* Lets a store pass at once if it lies in words that the principal or the shared one holds whole. */
+/*
+ * Lets a store pass at once if it is aligned, and lies in a word that the principal or the shared one
+ * holds whole, or in the frames of the running entry. is_in_frames() has the rule for those.
+ */
 .macro WRITE size:req
-SYM_FUNC_START(__elfsplit_write_\size)
+DIRECT_START __elfsplit_write_\size
 	push	%rax
 	push	%rcx
 	mov	%r11, %rcx
@@ -50,30 +70,39 @@ SYM_FUNC_START(__elfsplit_write_\size)
 	mov	elfsplit_pages(%rcx), %rcx
 .Lrecord\size:
 	mov	%r11, %rax
-	sub	ELFSPLIT_RIGHTS_PAGE(%rcx), %rax
-	cmp	$PAGE_SIZE, %rax
-	jae	.Lnext\size
-	shr	$3, %eax
-	cmpw	$-1, ELFSPLIT_RIGHTS_BYTES(%rcx, %rax)
-	jne	.Lone_word\size
-.Lheld\size:
-	THREAD	%rax
-	mov	ELFSPLIT_THREAD_PRINCIPAL(%rax), %rax
-	cmp	ELFSPLIT_RIGHTS_PRINCIPAL(%rcx), %rax
-	jne	.Lshared\size
-.Lallowed\size:
-	pop	%rcx
-	pop	%rax
-	RET
+	xor	ELFSPLIT_RIGHTS_PAGE(%rcx), %rax
+	test	$(-(1 << PAGE_SHIFT) | (\size - 1)), %rax
+	jnz	.Lnext\size
+	shr	$6, %eax
+	bt	%eax, ELFSPLIT_RIGHTS_LINES(%rcx)
+	jnc	.Lword\size
+	RETURN_IF_OWN .Lother\size
 
-.Lone_word\size:
+.Lword\size:
+	mov	%r11d, %eax
+	and	$((1 << PAGE_SHIFT) - 1), %eax
+	shr	$3, %eax
 	cmpb	$-1, ELFSPLIT_RIGHTS_BYTES(%rcx, %rax)
-	jne	.Lnext\size
-	test	$(\size - 1), %r11b
+	jne	.Lpart\size
+.Lheld\size:
+	RETURN_IF_OWN .Lother\size
+
+.Lpart\size:
+	.if \size < 8
+	/* The lowest bits of the address choose those of the bitmap's byte. */
+	movzbl	ELFSPLIT_RIGHTS_BYTES(%rcx, %rax), %eax
+	push	%rcx
+	mov	%r11d, %ecx
+	and	$7, %ecx
+	shr	%cl, %eax
+	pop	%rcx
+	not	%eax
+	test	$((1 << \size) - 1), %al
 	jz	.Lheld\size
+	.endif
 	jmp	.Lnext\size
 
-.Lshared\size:
+.Lother\size:
 	shr	$ELFSPLIT_INSTANCE_BITS, %rax
 	shl	$ELFSPLIT_INSTANCE_BITS, %rax
 	cmp	ELFSPLIT_RIGHTS_PRINCIPAL(%rcx), %rax
@@ -82,6 +111,42 @@ SYM_FUNC_START(__elfsplit_write_\size)
 	mov	ELFSPLIT_RIGHTS_NEXT(%rcx), %rcx
 	test	%rcx, %rcx
 	jnz	.Lrecord\size
+
+	test	$(\size - 1), %r11b
+	jnz	.Lslowly\size
+	/* Two registers and a return address lie below the module's frames. */
+	lea	24(%rsp), %rcx
+	cmp	%rcx, %r11
+	jb	.Lslowly\size
+	THREAD	%rax
+	mov	ELFSPLIT_THREAD_ENTRY(%rax), %rcx
+	sub	$-ELFSPLIT_CALL_REGISTERS, %rcx
+	cmp	%rcx, %r11
+	jae	.Lslowly\size
+	sub	%rsp, %rcx
+	cmp	$THREAD_SIZE, %rcx
+	jae	.Lslowly\size
+	mov	ELFSPLIT_THREAD_DEPTH(%rax), %rcx
+	cmp	$ELFSPLIT_SHADOW_FRAMES, %rcx
+	ja	.Lslowly\size
+	/* All return addresses of the task count. One on another stack can only send this the slow way. */
+	push	%rdx
+.Lframe\size:
+	mov	(ELFSPLIT_THREAD_FRAMES - 4)(%rax, %rcx, 8), %edx
+	xor	%r11d, %edx
+	cmp	$8, %edx
+	jb	1f
+	dec	%ecx
+	jg	.Lframe\size
+	cmp	$0, %edx
+1:	pop	%rdx
+	jb	.Lslowly\size
+.Lallowed\size:
+	pop	%rcx
+	pop	%rax
+	RET
+
+.Lslowly\size:
 	pop	%rcx
 	pop	%rax
 	push	$\size
@@ -117,7 +182,7 @@ SYM_FUNC_END(elfsplit_report_return)
 
 /* An interrupt may use all frames above the depth, so that rises first and falls last. */
 .macro SHADOW name:req, pushes:req, flags:req
-SYM_FUNC_START(\name)
+DIRECT_START \name
 	.if \flags
 	pushf
 	.endif
@@ -277,3 +342,8 @@ SYM_FUNC_START(__elfsplit_indirect)
 
 1:	AROUND
 SYM_FUNC_END(__elfsplit_indirect)
+
+/* The end of a compiled stub, which spares the rewriter the kernel's several kinds of return. */
+DIRECT_START __elfsplit_return
+	RET
+SYM_FUNC_END(__elfsplit_return)

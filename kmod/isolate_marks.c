@@ -3,134 +3,123 @@
  * Capabilities that are about one address, in chains by that address.
  *
  * A link stays in its chain until elfsplit.ko goes, and is used again once its mark is removed.
- * Readers take no lock: they copy a mark, and skip it if its version has changed meanwhile.
+ * Readers take no lock: they copy a mark, and skip it if its version has changed meanwhile. Nor do
+ * those who remove a mark, or add a reference, of which a second copy does no harm.
  */
 
 #include <linux/slab.h>
 
 #include "isolation.h"
 
-struct elfsplit_mark_bucket elfsplit_mark_buckets[1 << ELFSPLIT_MARK_BITS];
+#define LOCKS 256
 
-#define for_each_bucket(bucket) \
-	for (bucket = elfsplit_mark_buckets; bucket < elfsplit_mark_buckets + BIT(ELFSPLIT_MARK_BITS); bucket++)
-
-static void remove(struct elfsplit_mark_link *link)
-{
-	WRITE_ONCE(link->mark.address, 0);
-	/* Who sees the new version sees the mark gone, and who sees a later mark sees the version. */
-	smp_store_release(&link->version, link->version + 1);
-	smp_wmb();
-}
+struct elfsplit_mark_link *elfsplit_marks[1 << ELFSPLIT_MARK_BITS];
+/* Taken with interrupts off, to add to a chain. A page's lock in isolate_rights.c comes first. */
+static arch_spinlock_t locks[LOCKS];
 
 /* Whether a new mark is that one again, perhaps with another size or type. */
 static bool is_same(const struct elfsplit_mark *old, const struct elfsplit_mark *new)
 {
-	if (old->address != new->address || old->kind != new->kind)
-		return false;
 	if (new->kind == ELFSPLIT_NAME)
 		return elfsplit_shared_of(old->holder) == elfsplit_shared_of(new->holder);
 	return old->holder == new->holder &&
 	       (old->detail == new->detail || new->kind == ELFSPLIT_MEMORY || new->kind == ELFSPLIT_SLOT);
 }
 
+static int add_to_chain(struct elfsplit_mark_link **chain, const struct elfsplit_mark *mark)
+{
+	struct elfsplit_mark_link *link;
+
+	for (link = *chain; link; link = link->next) {
+		if (!READ_ONCE(link->mark.address) && elfsplit_claim_link(link, mark))
+			return 0;
+	}
+	link = kmalloc(sizeof(*link), GFP_ATOMIC | __GFP_NOWARN);
+	if (!link)
+		return -ENOMEM;
+	*link = (struct elfsplit_mark_link){ .next = *chain };
+	elfsplit_claim_link(link, mark);
+	/* Readers must see it whole. */
+	smp_store_release(chain, link);
+	return 0;
+}
+
 /* A name that is taken stays with its principal, and the mark then says which that is. */
 int elfsplit_add_mark(struct elfsplit_mark *mark)
 {
-	struct elfsplit_mark_bucket *bucket = elfsplit_bucket_of(mark->address);
-	struct elfsplit_mark_link *link, *unused = NULL;
+	struct elfsplit_mark_link **chain = elfsplit_marks_at(mark->address), *link;
+	arch_spinlock_t *lock = &locks[(chain - elfsplit_marks) % LOCKS];
+	struct elfsplit_mark old;
 	unsigned long flags;
+	int err = 0;
 
 	local_irq_save(flags);
-	arch_spin_lock(&bucket->lock);
-	for (link = bucket->first; link && !is_same(&link->mark, mark); link = link->next) {
-		if (!link->mark.address)
-			unused = link;
+	arch_spin_lock(lock);
+	for (link = *chain; link; link = link->next) {
+		if (elfsplit_read_mark(link, mark->address, mark->kind, &old) && is_same(&old, mark))
+			break;
 	}
-	if (link) {
-		WRITE_ONCE(link->mark.detail, mark->detail);
-		mark->holder = link->mark.holder;
-	} else if (unused) {
-		link = unused;
-		link->mark.holder = mark->holder;
-		link->mark.detail = mark->detail;
-		link->mark.kind = mark->kind;
-		/* The address makes it count. */
-		smp_store_release(&link->mark.address, mark->address);
-	} else {
-		link = kmalloc(sizeof(*link), GFP_ATOMIC | __GFP_NOWARN);
-		if (link) {
-			*link = (struct elfsplit_mark_link){ .mark = *mark, .next = bucket->first };
-			/* Readers must see it whole. */
-			smp_store_release(&bucket->first, link);
-		}
-	}
-	arch_spin_unlock(&bucket->lock);
+	if (!link || old.detail != mark->detail)
+		err = add_to_chain(chain, mark);
+	else
+		mark->holder = old.holder;
+	/* In this order, a reader finds the one or the other. */
+	if (link && old.detail != mark->detail)
+		elfsplit_free_link(link, mark->address);
+	arch_spin_unlock(lock);
 	local_irq_restore(flags);
-	return link ? 0 : -ENOMEM;
+	return err;
 }
 
 void elfsplit_remove_marks(unsigned long address, enum elfsplit_capability kind, u64 detail, u64 shared)
 {
-	struct elfsplit_mark_bucket *bucket = elfsplit_bucket_of(address);
 	struct elfsplit_mark_link *link;
-	unsigned long flags;
+	struct elfsplit_mark mark;
 
-	local_irq_save(flags);
-	arch_spin_lock(&bucket->lock);
-	for (link = bucket->first; link; link = link->next) {
-		if (link->mark.address == address && link->mark.kind == kind &&
-		    (detail == ELFSPLIT_ANY || detail == link->mark.detail) &&
-		    (shared == ELFSPLIT_ANY || shared == elfsplit_shared_of(link->mark.holder)))
-			remove(link);
+	elfsplit_for_each_link(link, address) {
+		if (elfsplit_read_mark(link, address, kind, &mark) &&
+		    (detail == ELFSPLIT_ANY || detail == mark.detail) &&
+		    (shared == ELFSPLIT_ANY || shared == elfsplit_shared_of(mark.holder)))
+			elfsplit_free_link(link, address);
 	}
-	arch_spin_unlock(&bucket->lock);
-	local_irq_restore(flags);
 }
 
 /* That of its holder alone. */
 void elfsplit_remove_mark(const struct elfsplit_mark *mark)
 {
-	struct elfsplit_mark_bucket *bucket = elfsplit_bucket_of(mark->address);
 	struct elfsplit_mark_link *link;
-	unsigned long flags;
+	struct elfsplit_mark old;
 
-	local_irq_save(flags);
-	arch_spin_lock(&bucket->lock);
-	for (link = bucket->first; link; link = link->next) {
-		if (is_same(&link->mark, mark))
-			remove(link);
+	elfsplit_for_each_link(link, mark->address) {
+		if (elfsplit_read_mark(link, mark->address, mark->kind, &old) && is_same(&old, mark))
+			elfsplit_free_link(link, mark->address);
 	}
-	arch_spin_unlock(&bucket->lock);
-	local_irq_restore(flags);
 }
 
 /* All of one module. */
 void elfsplit_drop_marks(u64 shared)
 {
 	struct elfsplit_mark_link *link;
-	struct elfsplit_mark_bucket *bucket;
+	struct elfsplit_mark mark;
+	unsigned int i;
 
-	for_each_bucket(bucket) {
-		local_irq_disable();
-		arch_spin_lock(&bucket->lock);
-		for (link = bucket->first; link; link = link->next) {
-			if (elfsplit_shared_of(link->mark.holder) == shared)
-				remove(link);
+	for (i = 0; i < ARRAY_SIZE(elfsplit_marks); i++) {
+		for (link = READ_ONCE(elfsplit_marks[i]); link; link = link->next) {
+			if (elfsplit_read_mark(link, READ_ONCE(link->mark.address), READ_ONCE(link->mark.kind),
+					       &mark) && elfsplit_shared_of(mark.holder) == shared)
+				elfsplit_free_link(link, mark.address);
 		}
-		arch_spin_unlock(&bucket->lock);
-		local_irq_enable();
 	}
 }
 
 void elfsplit_marks_exit(void)
 {
 	struct elfsplit_mark_link *link;
-	struct elfsplit_mark_bucket *bucket;
+	unsigned int i;
 
-	for_each_bucket(bucket) {
-		while ((link = bucket->first)) {
-			bucket->first = link->next;
+	for (i = 0; i < ARRAY_SIZE(elfsplit_marks); i++) {
+		while ((link = elfsplit_marks[i])) {
+			elfsplit_marks[i] = link->next;
 			kfree(link);
 		}
 	}

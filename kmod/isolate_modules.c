@@ -8,7 +8,7 @@
 
 #include "isolation.h"
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 
 LIST_HEAD(elfsplit_isolated_modules);
 
@@ -91,7 +91,7 @@ int elfsplit_isolate(struct module *module, const struct elfsplit_isolation *des
 	struct elfsplit_isolated *isolated;
 	int err;
 
-	if (descriptor->version != FORMAT_VERSION) {
+	if (!descriptor->version || descriptor->version > FORMAT_VERSION) {
 		pr_err("%s is in version %u of the isolated format, and needs a newer elfsplit.ko\n",
 		       module->name, descriptor->version);
 		return -ENOEXEC;

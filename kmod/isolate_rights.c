@@ -3,6 +3,8 @@
  * WRITE capabilities: a bitmap for each page and principal, in chains by page, so that revoking
  * finds every holder at once.
  *
+ * isolate_lines.h has the common cases, which take no lock. So words change atomically here too.
+ *
  * Readers take no lock and never sleep. A record keeps its page and principal for life, and is
  * freed only when every task has slept and every interrupt has ended since it left its chain.
  */
@@ -11,18 +13,24 @@
 #include <linux/slab.h>
 #include <linux/workqueue.h>
 
-#include "isolation.h"
+#include "isolate_lines.h"
 
 #define LOCKS		256
 #define RESERVE		256
 #define FIRST_LIMIT	4096
 
 /* Every chain ends in this, which spares the check of a store a test for an empty one. */
-static struct elfsplit_rights nothing = { .page = BIT(63) };
+struct elfsplit_rights elfsplit_no_rights = { .page = BIT(63), .needs_lock = true };
 
-/* A chain, and the bitmaps in it, change under its lock with interrupts off. */
+#define FROM_4(bit)	U64_MAX << (bit), U64_MAX << ((bit) + 1), U64_MAX << ((bit) + 2), U64_MAX << ((bit) + 3)
+#define FROM_16(bit)	FROM_4(bit), FROM_4((bit) + 4), FROM_4((bit) + 8), FROM_4((bit) + 12)
+
+const u64 elfsplit_bits_from[65] = { FROM_16(0), FROM_16(16), FROM_16(32), FROM_16(48), 0 };
+
+/* A chain, and the slots and flags in it, change under its lock with interrupts off. */
 struct elfsplit_rights *elfsplit_pages[ELFSPLIT_PAGE_BUCKETS];
 static arch_spinlock_t locks[LOCKS];
+static struct kmem_cache *cache;
 static mempool_t *pool;
 
 atomic_long_t elfsplit_rights_count;
@@ -41,23 +49,9 @@ static __always_inline struct part part_of(unsigned long start, unsigned long si
 	return (struct part){ start & PAGE_MASK, offset_in_page(start), offset_in_page(start) + size - 1 };
 }
 
-static __always_inline bool is_in_one_page(unsigned long start, unsigned long size)
-{
-	return likely(size - 1 < PAGE_SIZE - offset_in_page(start));
-}
-
 /* Moves start and size on, and has in length how much of the rest lies in the page of start. */
 #define for_each_part(length, start, size)							\
 	for (; (length = min(size, PAGE_SIZE - offset_in_page(start))); start += length, size -= length)
-
-static struct elfsplit_rights **chain_of(unsigned long page)
-{
-	return &elfsplit_pages[(page >> PAGE_SHIFT) % ELFSPLIT_PAGE_BUCKETS];
-}
-
-#define for_each_record(rights, address)							\
-	for (rights = READ_ONCE(*chain_of(address)); rights != &nothing; rights = READ_ONCE(rights->next))	\
-		if (rights->page == (address))
 
 static __always_inline unsigned long lock(unsigned long page)
 {
@@ -84,6 +78,41 @@ static __always_inline u64 mask_of(const struct part *part, unsigned int word)
 
 #define for_each_word(word, part) for (word = (part)->first / 64; word <= (part)->last / 64; word++)
 
+static __always_inline u64 lines_touched_by(const struct part *part)
+{
+	return elfsplit_bits_from[part->first / 64] ^ elfsplit_bits_from[part->last / 64 + 1];
+}
+
+static __always_inline u64 lines_within(const struct part *part)
+{
+	return elfsplit_bits_from[(part->first + 63) / 64] & ~elfsplit_bits_from[(part->last + 1) / 64];
+}
+
+#define for_each_line(line, lines) for (; (lines) && (line = __ffs(lines), true); (lines) &= (lines) - 1)
+
+/* What a record has of a line. The order of these two reads is the reverse of take_bytes()'s writes. */
+static __always_inline u64 held_of(const struct elfsplit_rights *rights, unsigned int line)
+{
+	return READ_ONCE(rights->lines) >> line & 1 ? U64_MAX : READ_ONCE(rights->bytes[line]);
+}
+
+static void give_bytes(struct elfsplit_rights *rights, unsigned int line, u64 mask)
+{
+	elfsplit_set_bits(&rights->bytes[line], mask);
+	elfsplit_set_bits(&rights->filled, BIT(line));
+}
+
+static void take_bytes(struct elfsplit_rights *rights, unsigned int line, u64 mask)
+{
+	if (READ_ONCE(rights->lines) >> line & 1) {
+		give_bytes(rights, line, ~mask);
+		/* Someone may have revoked the whole line meanwhile. */
+		if (!test_and_clear_bit(line, (unsigned long *)&rights->lines))
+			mask = U64_MAX;
+	}
+	elfsplit_clear_bits(&rights->bytes[line], mask);
+}
+
 /* Eight bits of slots as the bits of their bytes. */
 static u64 bytes_of(unsigned long slots)
 {
@@ -106,39 +135,23 @@ static u8 slots_in(u8 slots, u64 mask)
 	return slots;
 }
 
-static __always_inline bool covers(const struct elfsplit_rights *rights, const struct part *part)
-{
-	const u64 *word = &rights->bytes[part->first / 64], *last = &rights->bytes[part->last / 64];
-	u64 mask = U64_MAX << part->first % 64;
-
-	if (word != last) {
-		if (~*word & mask)
-			return false;
-		for (; last - word > 4; word += 4) {
-			if (~(word[1] & word[2] & word[3] & word[4]))
-				return false;
-		}
-		for (mask = U64_MAX; ++word != last;) {
-			if (~*word)
-				return false;
-		}
-	}
-	return !(~*word & mask & U64_MAX >> (63 - part->last % 64));
-}
-
-static noinline bool is_covered_in_pieces(u64 principal, unsigned long start, unsigned long size,
-					  bool with_slots)
+static __always_inline bool has_part(u64 principal, unsigned long start, unsigned long size, bool with_slots)
 {
 	const struct part part = part_of(start, size);
 	const struct elfsplit_rights *rights;
-	unsigned int word;
+	u64 lines = lines_touched_by(&part);
+	unsigned int line;
 
-	for_each_word(word, &part) {
-		u64 missing = mask_of(&part, word);
+	elfsplit_for_each_record(rights, part.page) {
+		if (elfsplit_acts_for(principal, rights->principal))
+			lines &= ~READ_ONCE(rights->lines);
+	}
+	for_each_line(line, lines) {
+		u64 missing = mask_of(&part, line);
 
-		for_each_record(rights, part.page) {
+		elfsplit_for_each_record(rights, part.page) {
 			if (elfsplit_acts_for(principal, rights->principal))
-				missing &= ~(rights->bytes[word] | (with_slots ? bytes_of(rights->slots[word]) : 0));
+				missing &= ~(held_of(rights, line) | (with_slots ? bytes_of(rights->slots[line]) : 0));
 		}
 		if (missing)
 			return false;
@@ -146,19 +159,7 @@ static noinline bool is_covered_in_pieces(u64 principal, unsigned long start, un
 	return true;
 }
 
-static noinline bool has_part(u64 principal, unsigned long start, unsigned long size, bool with_slots)
-{
-	const struct part part = part_of(start, size);
-	const struct elfsplit_rights *rights;
-
-	for_each_record(rights, part.page) {
-		if (elfsplit_acts_for(principal, rights->principal) && covers(rights, &part))
-			return true;
-	}
-	return is_covered_in_pieces(principal, start, size, with_slots);
-}
-
-static noinline bool has_parts(u64 principal, unsigned long start, unsigned long size, bool with_slots)
+bool elfsplit_has_range(u64 principal, unsigned long start, unsigned long size, bool with_slots)
 {
 	unsigned long length;
 
@@ -167,13 +168,6 @@ static noinline bool has_parts(u64 principal, unsigned long start, unsigned long
 			return false;
 	}
 	return true;
-}
-
-bool elfsplit_has_range(u64 principal, unsigned long start, unsigned long size, bool with_slots)
-{
-	if (is_in_one_page(start, size))
-		return has_part(principal, start, size, with_slots);
-	return has_parts(principal, start, size, with_slots);
 }
 
 bool elfsplit_touches_slot(unsigned long start, unsigned long size)
@@ -185,7 +179,7 @@ bool elfsplit_touches_slot(unsigned long start, unsigned long size)
 	for_each_part(length, start, size) {
 		const struct part part = part_of(start, length);
 
-		for_each_record(rights, part.page) {
+		elfsplit_for_each_record(rights, part.page) {
 			if (!rights->has_slots)
 				continue;
 			for_each_word(word, &part) {
@@ -199,7 +193,7 @@ bool elfsplit_touches_slot(unsigned long start, unsigned long size)
 
 static bool has_byte(const struct elfsplit_rights *rights, unsigned int offset)
 {
-	return rights->bytes[offset / 64] >> offset % 64 & 1 || rights->slots[offset / 64] >> offset / 8 % 8 & 1;
+	return held_of(rights, offset / 64) >> offset % 64 & 1 || rights->slots[offset / 64] >> offset / 8 % 8 & 1;
 }
 
 /* An instance of a module that may write a byte, or else its shared principal. */
@@ -207,12 +201,43 @@ u64 elfsplit_owner_of(u64 shared, unsigned long address)
 {
 	const struct elfsplit_rights *rights;
 
-	for_each_record(rights, address & PAGE_MASK) {
+	elfsplit_for_each_record(rights, address & PAGE_MASK) {
 		if (rights->principal != shared && elfsplit_shared_of(rights->principal) == shared &&
 		    has_byte(rights, offset_in_page(address)))
 			return rights->principal;
 	}
 	return shared;
+}
+
+/* The caller holds the lock. */
+static bool has_slots(unsigned long page)
+{
+	const struct elfsplit_rights *rights;
+
+	elfsplit_for_each_record(rights, page) {
+		if (rights->has_slots)
+			return true;
+	}
+	return false;
+}
+
+static bool is_empty(const struct elfsplit_rights *rights)
+{
+	return !READ_ONCE(rights->lines) && !rights->has_slots &&
+	       !memchr_inv(rights->bytes, 0, sizeof(rights->bytes)) &&
+	       !memchr_inv(rights->extents, 0, sizeof(rights->extents));
+}
+
+/* A grant without the lock either shows in the record, or sees the flag and is made again. */
+static bool may_go(struct elfsplit_rights *rights)
+{
+	if (!is_empty(rights))
+		return false;
+	smp_store_mb(rights->needs_lock, true);
+	if (is_empty(rights))
+		return true;
+	WRITE_ONCE(rights->needs_lock, has_slots(rights->page));
+	return false;
 }
 
 /* Frees the records that are empty, and all of one module; 0 is no module. */
@@ -222,13 +247,11 @@ void elfsplit_drop_rights(u64 shared)
 	unsigned long page, flags;
 
 	for (page = 0; page < ELFSPLIT_PAGE_BUCKETS << PAGE_SHIFT; page += PAGE_SIZE) {
-		if (READ_ONCE(*chain_of(page)) == &nothing)
+		if (READ_ONCE(*elfsplit_chain_of(page)) == &elfsplit_no_rights)
 			continue;
 		flags = lock(page);
-		for (link = chain_of(page); (rights = *link) != &nothing;) {
-			if (elfsplit_shared_of(rights->principal) != shared &&
-			    (memchr_inv(rights->bytes, 0, sizeof(rights->bytes)) ||
-			     memchr_inv(rights->slots, 0, sizeof(rights->slots)))) {
+		for (link = elfsplit_chain_of(page); (rights = *link) != &elfsplit_no_rights;) {
+			if (elfsplit_shared_of(rights->principal) != shared && !may_go(rights)) {
 				link = &rights->next;
 				continue;
 			}
@@ -266,80 +289,69 @@ static noinline struct elfsplit_rights *add_record(u64 holder, unsigned long pag
 	memset(rights, 0, sizeof(*rights));
 	rights->page = page;
 	rights->principal = holder;
-	rights->next = *chain_of(page);
+	rights->needs_lock = has_slots(page);
+	rights->next = *elfsplit_chain_of(page);
 	/* Readers must see it whole. */
-	smp_store_release(chain_of(page), rights);
+	smp_store_release(elfsplit_chain_of(page), rights);
 	if (atomic_long_inc_return(&elfsplit_rights_count) > READ_ONCE(limit))
 		queue_work(system_unbound_wq, &collector);
 	return rights;
 }
 
 /* What is guarded for one holder is guarded for the next. */
-static noinline void grant_around_slots(struct elfsplit_rights *own, unsigned long start, unsigned long size)
+static noinline void grant_around_slots(struct elfsplit_rights *own, const struct part *part)
 {
-	const struct part part = part_of(start, size);
 	const struct elfsplit_rights *rights;
 	unsigned int word;
 
-	for_each_word(word, &part) {
-		u64 mask = mask_of(&part, word);
+	for_each_word(word, part) {
+		u64 mask = mask_of(part, word);
 		u8 guarded = 0;
 
-		for_each_record(rights, part.page)
+		elfsplit_for_each_record(rights, part->page)
 			guarded |= rights->slots[word];
 		guarded = slots_in(guarded, mask);
-		own->has_slots |= guarded;
-		own->slots[word] |= guarded;
-		own->bytes[word] |= mask & ~bytes_of(guarded);
-	}
-}
-
-static __always_inline void fill(struct elfsplit_rights *rights, const struct part *part, bool value)
-{
-	u64 *word = &rights->bytes[part->first / 64], *last = &rights->bytes[part->last / 64];
-	u64 mask = U64_MAX << part->first % 64;
-
-	if (word != last) {
-		*word = value ? *word | mask : *word & ~mask;
-		/* Not a call of memset(), which costs more than these few words. */
-		for (; last - word > 4; word += 4) {
-			WRITE_ONCE(word[1], value ? U64_MAX : 0);
-			WRITE_ONCE(word[2], value ? U64_MAX : 0);
-			WRITE_ONCE(word[3], value ? U64_MAX : 0);
-			WRITE_ONCE(word[4], value ? U64_MAX : 0);
+		if (guarded) {
+			own->has_slots = true;
+			own->slots[word] |= guarded;
+			/* A grant without the lock may have come too late to see the guard. */
+			take_bytes(own, word, bytes_of(guarded));
 		}
-		for (mask = U64_MAX; ++word != last;)
-			WRITE_ONCE(*word, value ? U64_MAX : 0);
+		mask &= ~bytes_of(guarded);
+		if (mask == U64_MAX)
+			elfsplit_set_bits(&own->lines, BIT(word));
+		else
+			give_bytes(own, word, mask);
 	}
-	mask &= U64_MAX >> (63 - part->last % 64);
-	*word = value ? *word | mask : *word & ~mask;
 }
 
 static noinline int grant_part(u64 holder, unsigned long start, unsigned long size)
 {
 	const struct part part = part_of(start, size);
-	struct elfsplit_rights *rights, *own = NULL;
+	u64 whole = lines_within(&part), edges = lines_touched_by(&part) & ~whole;
 	unsigned long flags = lock(part.page);
-	bool has_slots = false;
+	struct elfsplit_rights *own = elfsplit_record_of(holder, part.page);
+	unsigned int line;
 
-	for_each_record(rights, part.page) {
-		has_slots |= rights->has_slots;
-		if (rights->principal == holder)
-			own = rights;
+	if (own == &elfsplit_no_rights)
+		own = add_record(holder, part.page);
+	if (own && own->needs_lock) {
+		grant_around_slots(own, &part);
+	} else if (own) {
+		elfsplit_set_bits(&own->lines, whole);
+		for_each_line(line, edges)
+			give_bytes(own, line, mask_of(&part, line));
 	}
-	own = own ?: add_record(holder, part.page);
-	if (own && has_slots)
-		grant_around_slots(own, start, size);
-	else if (own)
-		fill(own, &part, true);
 	unlock(part.page, flags);
 	return own ? 0 : -ENOMEM;
 }
 
-static noinline int grant_parts(u64 holder, unsigned long start, unsigned long size)
+int elfsplit_grant_range(u64 holder, unsigned long start, unsigned long size)
 {
 	unsigned long length;
 
+	if (elfsplit_grant_quickly(holder, start, size, false))
+		return 0;
 	for_each_part(length, start, size) {
 		if (grant_part(holder, start, length))
 			return -ENOMEM;
@@ -347,22 +359,16 @@ static noinline int grant_parts(u64 holder, unsigned long start, unsigned long s
 	return 0;
 }
 
-int elfsplit_grant_range(u64 holder, unsigned long start, unsigned long size)
+static noinline void revoke_slots(struct elfsplit_rights *rights, const struct part *part)
 {
-	return is_in_one_page(start, size) ? grant_part(holder, start, size) : grant_parts(holder, start, size);
-}
-
-static noinline void revoke_slots(struct elfsplit_rights *rights, unsigned long start, unsigned long size)
-{
-	const struct part part = part_of(start, size);
 	unsigned long gone;
 	unsigned int word;
 
-	for_each_word(word, &part) {
-		gone = slots_in(rights->slots[word], mask_of(&part, word));
+	for_each_word(word, part) {
+		gone = slots_in(rights->slots[word], mask_of(part, word));
 		rights->slots[word] &= ~gone;
 		for (; gone; gone &= gone - 1)
-			elfsplit_remove_marks(part.page + 64 * word + 8 * __ffs(gone), ELFSPLIT_SLOT,
+			elfsplit_remove_marks(part->page + 64 * word + 8 * __ffs(gone), ELFSPLIT_SLOT,
 					      ELFSPLIT_ANY, ELFSPLIT_ANY);
 	}
 	rights->has_slots = memchr_inv(rights->slots, 0, sizeof(rights->slots));
@@ -371,32 +377,87 @@ static noinline void revoke_slots(struct elfsplit_rights *rights, unsigned long 
 static noinline void revoke_part(unsigned long start, unsigned long size)
 {
 	const struct part part = part_of(start, size);
+	u64 whole = lines_within(&part), touched = lines_touched_by(&part);
 	unsigned long flags = lock(part.page);
 	struct elfsplit_rights *rights;
+	unsigned int line;
 
-	for_each_record(rights, part.page) {
-		fill(rights, &part, false);
+	elfsplit_for_each_record(rights, part.page) {
+		u64 rest = touched & ~whole;
+
+		elfsplit_clear_bits(&rights->lines, whole);
+		rest |= READ_ONCE(rights->filled) & whole;
+		elfsplit_clear_bits(&rights->filled, rest & whole);
+		for_each_line(line, rest)
+			take_bytes(rights, line, mask_of(&part, line));
 		if (unlikely(rights->has_slots))
-			revoke_slots(rights, start, size);
+			revoke_slots(rights, &part);
+	}
+	elfsplit_for_each_record(rights, part.page) {
+		if (unlikely(rights->needs_lock) && !has_slots(part.page))
+			WRITE_ONCE(rights->needs_lock, false);
 	}
 	unlock(part.page, flags);
-}
-
-static noinline void revoke_parts(unsigned long start, unsigned long size)
-{
-	unsigned long length;
-
-	for_each_part(length, start, size)
-		revoke_part(start, length);
 }
 
 /* From every principal of every module. */
 void elfsplit_revoke_range(unsigned long start, unsigned long size)
 {
-	if (is_in_one_page(start, size))
-		revoke_part(start, size);
-	else
-		revoke_parts(start, size);
+	unsigned long length;
+
+	if (elfsplit_revoke_quickly(start, size))
+		return;
+	for_each_part(length, start, size)
+		revoke_part(start, length);
+}
+
+/* The size of an allocation that a principal has, or 0. */
+unsigned long elfsplit_extent_for(u64 principal, unsigned long start)
+{
+	const struct elfsplit_rights *rights;
+	struct elfsplit_mark mark;
+
+	if (start % ELFSPLIT_LINE) {
+		elfsplit_for_each_mark(mark, start, ELFSPLIT_MEMORY) {
+			if (elfsplit_acts_for(principal, mark.holder))
+				return mark.detail;
+		}
+		return 0;
+	}
+	elfsplit_for_each_record(rights, start & PAGE_MASK) {
+		u32 size = READ_ONCE(rights->extents[offset_in_page(start) / ELFSPLIT_LINE]);
+
+		if (size && elfsplit_acts_for(principal, rights->principal))
+			return size;
+	}
+	return 0;
+}
+
+/* For a holder who has just got the range. If its record is gone again, so is the range. */
+int elfsplit_set_extent(u64 holder, unsigned long start, unsigned long size)
+{
+	if (start % ELFSPLIT_LINE)
+		return elfsplit_add_mark(&(struct elfsplit_mark){ start, holder, size, ELFSPLIT_MEMORY });
+	WRITE_ONCE(*elfsplit_extent_at(elfsplit_record_of(holder, start & PAGE_MASK), offset_in_page(start)), size);
+	return 0;
+}
+
+/* From every principal. Returns the largest size that any had. */
+unsigned long elfsplit_revoke_extent(unsigned long start)
+{
+	struct elfsplit_rights *rights;
+	struct elfsplit_mark mark;
+	u32 size = 0;
+
+	if (start % ELFSPLIT_LINE) {
+		elfsplit_for_each_mark(mark, start, ELFSPLIT_MEMORY)
+			size = max_t(u32, size, mark.detail);
+		elfsplit_remove_marks(start, ELFSPLIT_MEMORY, ELFSPLIT_ANY, ELFSPLIT_ANY);
+		return size;
+	}
+	elfsplit_for_each_record(rights, start & PAGE_MASK)
+		size = max(size, xchg(&rights->extents[offset_in_page(start) / ELFSPLIT_LINE], 0));
+	return size;
 }
 
 /* From now on, those who hold this aligned word may store only functions of one type in it. */
@@ -409,14 +470,17 @@ int elfsplit_guard_slot(unsigned long address, u32 type)
 	struct elfsplit_rights *rights;
 	int err = 0;
 
-	for_each_record(rights, page) {
-		if (!(rights->bytes[word] & bytes_of(slot)) && !(rights->slots[word] & slot))
+	/* As in may_go(). */
+	elfsplit_for_each_record(rights, page)
+		smp_store_mb(rights->needs_lock, true);
+	elfsplit_for_each_record(rights, page) {
+		if (!(held_of(rights, word) & bytes_of(slot)) && !(rights->slots[word] & slot))
 			continue;
 		mark.holder = elfsplit_shared_of(rights->principal);
 		err = elfsplit_add_mark(&mark) ?: err;
 		rights->has_slots = true;
 		WRITE_ONCE(rights->slots[word], rights->slots[word] | slot);
-		WRITE_ONCE(rights->bytes[word], rights->bytes[word] & ~bytes_of(slot));
+		take_bytes(rights, word, bytes_of(slot));
 	}
 	unlock(page, flags);
 	return err;
@@ -427,8 +491,9 @@ int elfsplit_rights_init(void)
 {
 	if (pool)
 		return 0;
-	memset_p((void **)elfsplit_pages, &nothing, ELFSPLIT_PAGE_BUCKETS);
-	pool = mempool_create_kmalloc_pool(RESERVE, sizeof(struct elfsplit_rights));
+	memset_p((void **)elfsplit_pages, &elfsplit_no_rights, ELFSPLIT_PAGE_BUCKETS);
+	cache = cache ?: KMEM_CACHE(elfsplit_rights, SLAB_HWCACHE_ALIGN);
+	pool = cache ? mempool_create_slab_pool(RESERVE, cache) : NULL;
 	return pool ? 0 : -ENOMEM;
 }
 
@@ -436,4 +501,5 @@ void elfsplit_rights_exit(void)
 {
 	cancel_work_sync(&collector);
 	mempool_destroy(pool);
+	kmem_cache_destroy(cache);
 }

@@ -28,18 +28,6 @@ static int add_mark(u64 holder, enum elfsplit_capability kind, unsigned long add
 	return elfsplit_add_mark(&mark);
 }
 
-/* The size of an allocation that the principal has, or 0. */
-unsigned long elfsplit_extent(unsigned long address)
-{
-	struct elfsplit_mark mark;
-
-	elfsplit_for_each_mark(mark, address, ELFSPLIT_MEMORY) {
-		if (elfsplit_acts_for(principal(), mark.holder))
-			return mark.detail;
-	}
-	return 0;
-}
-
 /* Whether the principal may hand the kernel this pointer as a function of that type. */
 bool elfsplit_may_pass(unsigned long function, u32 type)
 {
@@ -104,27 +92,25 @@ static __always_inline int on_range(const struct elfsplit_call *call, enum elfsp
 static noinline int on_memory(const struct elfsplit_call *call, enum elfsplit_verb verb,
 			      unsigned long start, unsigned long size)
 {
-	struct elfsplit_mark mark;
-
 	if (start == (unsigned long)ZERO_SIZE_PTR)
 		return 0;
 	if (NEEDS(verb)) {
-		unsigned long extent = elfsplit_extent(start);
+		unsigned long extent = elfsplit_extent_for(principal(), start);
 
 		/* What it has passed on in part, it may not free. */
 		if (!extent || size > extent || !elfsplit_has_range(principal(), start, extent, true))
 			return -EPERM;
 		size = extent;
-	} else if (verb == ELFSPLIT_REVOKE) {
-		elfsplit_for_each_mark(mark, start, ELFSPLIT_MEMORY)
-			size = max_t(u64, size, mark.detail);
 	}
 	if (verb == ELFSPLIT_CHECK)
 		return 0;
-	if (REVOKES(verb))
-		elfsplit_remove_marks(start, ELFSPLIT_MEMORY, ELFSPLIT_ANY, ELFSPLIT_ANY);
+	if (REVOKES(verb)) {
+		unsigned long largest = elfsplit_revoke_extent(start);
+
+		size = verb == ELFSPLIT_REVOKE ? max(size, largest) : size;
+	}
 	return on_range(call, verb == ELFSPLIT_GIVE ? ELFSPLIT_REVOKE : verb, start, size, true) ?:
-	       GRANTS(verb) ? add_mark(receiver(verb), ELFSPLIT_MEMORY, start, size) : 0;
+	       GRANTS(verb) ? elfsplit_set_extent(receiver(verb), start, size) : 0;
 }
 
 static noinline int on_per_cpu(const struct elfsplit_call *call, enum elfsplit_verb verb,

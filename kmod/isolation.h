@@ -9,6 +9,8 @@
 #define ELFSPLIT_INSTANCE_BITS		40
 
 #define ELFSPLIT_PAGE_BUCKETS		16384
+/* The bytes that one word of a bitmap stands for. */
+#define ELFSPLIT_LINE			64
 #define ELFSPLIT_SHADOW_FRAMES		124
 #define ELFSPLIT_STACK_WORDS		16
 /* Where a stub goes on when its contract has run. */
@@ -16,18 +18,21 @@
 
 /* Offsets for isolate_entry.S, which the structures below are held to. */
 #define ELFSPLIT_THREAD_PRINCIPAL	8
+#define ELFSPLIT_THREAD_ENTRY		16
 #define ELFSPLIT_THREAD_DEPTH		24
 #define ELFSPLIT_THREAD_FRAMES		32
 #define ELFSPLIT_RIGHTS_PAGE		0
 #define ELFSPLIT_RIGHTS_PRINCIPAL	8
 #define ELFSPLIT_RIGHTS_NEXT		16
-#define ELFSPLIT_RIGHTS_BYTES		32
+#define ELFSPLIT_RIGHTS_LINES		24
+#define ELFSPLIT_RIGHTS_BYTES		48
 #define ELFSPLIT_CALL_REGISTERS		128
 #define ELFSPLIT_CALL_CONTRACT		320
 #define ELFSPLIT_CALL_STACK		328
 #define ELFSPLIT_CALL_TARGET		336
 #define ELFSPLIT_CALL_KEPT		344
 #define ELFSPLIT_CALL_SIZE		368
+#define ELFSPLIT_ENTRY_DEPTH		384
 #define ELFSPLIT_ENTRY_SIZE		536
 
 #ifndef __ASSEMBLY__
@@ -37,6 +42,7 @@ struct elfsplit_isolation;
 #if ELFSPLIT_ISOLATES
 
 #include <linux/hash.h>
+#include <linux/mm.h>
 #include <linux/sched/task_stack.h>
 
 /* The rewriter's annotations/src/ops.rs has the same numbers. */
@@ -100,7 +106,9 @@ struct elfsplit_op {
 	u8 code, to, left, right;
 	s32 offset;
 	u64 constant;
-	u32 place, unused;
+	u32 place;
+	/* For compiled code: how far its contract lies before it. */
+	u32 contract;
 };
 
 enum elfsplit_subject {
@@ -202,20 +210,30 @@ struct elfsplit_rights {
 	unsigned long page;
 	u64 principal;
 	struct elfsplit_rights *next;
+	/* A bit for each line that it holds whole, so that a buffer comes and goes in one step. */
+	u64 lines;
+	/* A bit for each line that may have bits in bytes or slots. It is set after those, and cleared before. */
+	u64 filled;
 	bool has_slots;
-	/* A bit for each byte, and zeros for a check that reads past the last. */
-	u64 bytes[PAGE_SIZE / 64 + 1];
-	/* A bit for each word that it holds as a guarded function pointer, and so not in bytes. */
-	u8 slots[PAGE_SIZE / 64];
+	/* Some record of the page has slots, or this one may be about to go. */
+	bool needs_lock;
+	/* A bit for each further byte that it holds. */
+	u64 bytes[PAGE_SIZE / ELFSPLIT_LINE];
+	/* A bit for each word that it holds as a guarded function pointer, and so not otherwise. */
+	u8 slots[PAGE_SIZE / ELFSPLIT_LINE];
+	/* The size of its allocation that starts with each line. Others have a mark. */
+	u32 extents[PAGE_SIZE / ELFSPLIT_LINE];
 	struct elfsplit_rights *next_unused;
 };
 
 static_assert(offsetof(struct elfsplit_thread, principal) == ELFSPLIT_THREAD_PRINCIPAL);
+static_assert(offsetof(struct elfsplit_thread, entry) == ELFSPLIT_THREAD_ENTRY);
 static_assert(offsetof(struct elfsplit_thread, depth) == ELFSPLIT_THREAD_DEPTH);
 static_assert(offsetof(struct elfsplit_thread, frames) == ELFSPLIT_THREAD_FRAMES);
 static_assert(offsetof(struct elfsplit_rights, page) == ELFSPLIT_RIGHTS_PAGE);
 static_assert(offsetof(struct elfsplit_rights, principal) == ELFSPLIT_RIGHTS_PRINCIPAL);
 static_assert(offsetof(struct elfsplit_rights, next) == ELFSPLIT_RIGHTS_NEXT);
+static_assert(offsetof(struct elfsplit_rights, lines) == ELFSPLIT_RIGHTS_LINES);
 static_assert(offsetof(struct elfsplit_rights, bytes) == ELFSPLIT_RIGHTS_BYTES);
 static_assert(offsetof(struct elfsplit_call, registers) == ELFSPLIT_CALL_REGISTERS);
 static_assert(offsetof(struct elfsplit_call, contract) == ELFSPLIT_CALL_CONTRACT);
@@ -223,6 +241,7 @@ static_assert(offsetof(struct elfsplit_call, stack) == ELFSPLIT_CALL_STACK);
 static_assert(offsetof(struct elfsplit_call, target) == ELFSPLIT_CALL_TARGET);
 static_assert(offsetof(struct elfsplit_call, kept) == ELFSPLIT_CALL_KEPT);
 static_assert(sizeof(struct elfsplit_call) == ELFSPLIT_CALL_SIZE);
+static_assert(offsetof(struct elfsplit_entry, depth) == ELFSPLIT_ENTRY_DEPTH);
 static_assert(sizeof(struct elfsplit_entry) == ELFSPLIT_ENTRY_SIZE);
 
 /* The most that one capability covers. */
@@ -232,6 +251,11 @@ static_assert(sizeof(struct elfsplit_entry) == ELFSPLIT_ENTRY_SIZE);
 static inline struct elfsplit_thread *elfsplit_thread(void)
 {
 	return task_stack_page(current);
+}
+
+static inline unsigned long elfsplit_page_address(unsigned long page)
+{
+	return IS_ERR_OR_NULL((void *)page) ? 0 : (unsigned long)page_address((struct page *)page);
 }
 
 static inline u64 elfsplit_shared_of(u64 principal)
@@ -283,6 +307,9 @@ bool elfsplit_touches_slot(unsigned long start, unsigned long size);
 u64 elfsplit_owner_of(u64 shared, unsigned long address);
 int elfsplit_grant_range(u64 holder, unsigned long start, unsigned long size);
 void elfsplit_revoke_range(unsigned long start, unsigned long size);
+unsigned long elfsplit_extent_for(u64 principal, unsigned long start);
+int elfsplit_set_extent(u64 holder, unsigned long start, unsigned long size);
+unsigned long elfsplit_revoke_extent(unsigned long start);
 int elfsplit_guard_slot(unsigned long address, u32 type);
 void elfsplit_drop_rights(u64 shared);
 int elfsplit_rights_init(void);
@@ -304,39 +331,65 @@ struct elfsplit_mark {
 #define ELFSPLIT_MARK_BITS	13
 
 struct elfsplit_mark_link {
-	/* Unused while its address is 0. */
+	/* Unused while its address is 0, and being filled while that is ELFSPLIT_CLAIMED. */
 	struct elfsplit_mark mark;
+	/* The type of a reference, and else ELFSPLIT_ANY: one comparison for the commonest check. */
+	u64 reference;
 	unsigned long version;
 	struct elfsplit_mark_link *next;
 };
 
-/* Changed under its lock with interrupts off. A page's lock in isolate_rights.c comes first. */
-struct elfsplit_mark_bucket {
-	struct elfsplit_mark_link *first;
-	arch_spinlock_t lock;
-};
+/* No capability is granted for an error pointer. */
+#define ELFSPLIT_CLAIMED	ULONG_MAX
 
-extern struct elfsplit_mark_bucket elfsplit_mark_buckets[1 << ELFSPLIT_MARK_BITS];
+extern struct elfsplit_mark_link *elfsplit_marks[1 << ELFSPLIT_MARK_BITS];
 
-static inline struct elfsplit_mark_bucket *elfsplit_bucket_of(unsigned long address)
+static __always_inline struct elfsplit_mark_link **elfsplit_marks_at(unsigned long address)
 {
-	return &elfsplit_mark_buckets[hash_long(address, ELFSPLIT_MARK_BITS)];
+	return &elfsplit_marks[hash_32(address, ELFSPLIT_MARK_BITS)];
+}
+
+#define elfsplit_for_each_link(link, address) \
+	for (link = READ_ONCE(*elfsplit_marks_at(address)); link; link = link->next)
+
+/* Puts a mark in a link, unless that is in use. */
+static __always_inline bool elfsplit_claim_link(struct elfsplit_mark_link *link, const struct elfsplit_mark *mark)
+{
+	unsigned long unused = 0;
+
+	if (!arch_try_cmpxchg(&link->mark.address, &unused, ELFSPLIT_CLAIMED))
+		return false;
+	link->version++;
+	/* Who sees any of the new mark sees the new version. */
+	smp_wmb();
+	link->mark.holder = mark->holder;
+	link->mark.detail = mark->detail;
+	link->mark.kind = mark->kind;
+	link->reference = mark->kind == ELFSPLIT_REFERENCE ? mark->detail : ELFSPLIT_ANY;
+	/* The address makes it count. */
+	smp_store_release(&link->mark.address, mark->address);
+	return true;
+}
+
+/* Of two who remove one mark at once, the later must not hit the link's next. */
+static __always_inline void elfsplit_free_link(struct elfsplit_mark_link *link, unsigned long address)
+{
+	arch_cmpxchg(&link->mark.address, address, 0);
 }
 
 /* Copies the mark of a link, if it is the one that is wanted and has stayed so meanwhile. */
 static __always_inline bool elfsplit_read_mark(const struct elfsplit_mark_link *link, unsigned long address,
 					       enum elfsplit_capability kind, struct elfsplit_mark *mark)
 {
-	/* Pairs with remove() in isolate_marks.c. */
+	/* Both pair with elfsplit_claim_link(). */
 	unsigned long version = smp_load_acquire(&link->version);
 
-	/* Pairs with elfsplit_add_mark(). */
 	if (smp_load_acquire(&link->mark.address) != address || link->mark.kind != kind)
 		return false;
 	*mark = link->mark;
 	/* The copy comes before the second look. */
 	smp_rmb();
-	return READ_ONCE(link->version) == version && address;
+	return READ_ONCE(link->version) == version && address + 1 > 1;
 }
 
 int elfsplit_add_mark(struct elfsplit_mark *mark);
@@ -346,13 +399,12 @@ void elfsplit_drop_marks(u64 shared);
 void elfsplit_marks_exit(void);
 
 #define elfsplit_for_each_mark(mark, address, kind)						\
-	for (const struct elfsplit_mark_link *link = READ_ONCE(elfsplit_bucket_of(address)->first);	\
+	for (const struct elfsplit_mark_link *link = READ_ONCE(*elfsplit_marks_at(address));	\
 	     link; link = link->next)								\
 		if (elfsplit_read_mark(link, address, kind, &(mark)))
 
 /* isolate_verbs.c */
 
-unsigned long elfsplit_extent(unsigned long address);
 bool elfsplit_may_pass(unsigned long function, u32 type);
 u64 elfsplit_principal_named(struct elfsplit_isolated *isolated, unsigned long name);
 int elfsplit_apply(const struct elfsplit_call *call, u8 code, unsigned long subject, u64 detail);
@@ -366,6 +418,7 @@ void elfsplit_check_store(const u64 *registers, u32 how, unsigned long ip, unsig
 /* isolate_contracts.c, isolate_formats.c */
 
 int elfsplit_run(struct elfsplit_call *call, const struct elfsplit_op *op);
+void elfsplit_run_one(struct elfsplit_call *call, const struct elfsplit_op *op);
 unsigned long elfsplit_string_length(unsigned long text);
 unsigned long elfsplit_formatted(const struct elfsplit_call *call, unsigned long format, unsigned long first);
 unsigned long elfsplit_scanned(unsigned long format, unsigned long index);

@@ -18,7 +18,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use compile::{Compiler, Contract, Entered, Function, Variable};
-pub use ops::{Capability, Constant, Op};
+pub use ops::{Capability, Code, Constant, Op, Verb};
 pub use pointers::Holder;
 pub use types::Types;
 

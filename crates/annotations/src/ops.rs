@@ -11,7 +11,9 @@ pub(crate) const REGISTERS: u8 = 24;
 
 /// The operations on numbers, and on principals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Code {
+#[non_exhaustive]
+#[expect(missing_docs, reason = "those without a comment do what their names say, to A and B")]
+pub enum Code {
     Add = 1,
     Subtract,
     Multiply,
@@ -50,7 +52,8 @@ pub(crate) enum Code {
 
 /// What happens to a capability, from the module's side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verb {
+#[non_exhaustive]
+pub enum Verb {
     /// The principal must have it.
     Check,
     /// The principal gets it.
@@ -122,9 +125,14 @@ pub struct Op {
 }
 
 impl Op {
+    /// The register that holds the result of the call.
+    pub const RESULT: u8 = RESULT;
+    /// The register that holds 0.
+    pub const ZERO: u8 = ZERO;
     const FIRST_VERB: u8 = 0x40;
 
-    pub(crate) fn code_of(verb: Verb, capability: Capability) -> u8 {
+    /// The code of the operation that does this to that.
+    pub fn code_of(verb: Verb, capability: Capability) -> u8 {
         Self::FIRST_VERB | (verb as u8) << 3 | capability as u8
     }
 

@@ -45,6 +45,11 @@ impl Places {
         Place::Stack(first)
     }
 
+    /// The registers for integers that the arguments so far take.
+    pub fn integer_registers(&self) -> u32 {
+        self.integers
+    }
+
     /// The words of stack that the arguments so far take.
     pub fn stack_words(&self) -> u32 {
         self.stack

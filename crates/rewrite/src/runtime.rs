@@ -67,6 +67,8 @@ pub enum Import {
     Before,
     /// Calls an import under its contract.
     Around,
+    /// What a compiled contract calls, by the end of its name.
+    Operation(&'static str),
 }
 
 impl Import {
@@ -99,6 +101,7 @@ impl Import {
             Self::Entry => "entry",
             Self::Before => "before",
             Self::Around => "around",
+            Self::Operation(name) => name,
             Self::Check(register) => &format!("check_{register}"),
         };
         format!("{PREFIX}{name}")

@@ -12,8 +12,10 @@ pub(crate) const REGISTER_NAMES: [&str; 16] = [
 ];
 pub(crate) const RAX: u8 = 0;
 pub(crate) const RCX: u8 = 1;
+pub(crate) const RDX: u8 = 2;
 pub(crate) const RSP: u8 = 4;
 pub(crate) const RBP: u8 = 5;
+pub(crate) const RSI: u8 = 6;
 pub(crate) const RDI: u8 = 7;
 pub(crate) const R10: u8 = 10;
 pub(crate) const R11: u8 = 11;
@@ -149,6 +151,14 @@ impl<'p, 'a> Asm<'p, 'a> {
         let insn = self.emit(Flow::Jump, &[jump as u8, 0], &[operand]);
         insn.traits = Traits::SHORT;
         insn.traits.set(Traits::CONDITIONAL, jump != Jump::Always);
+    }
+
+    /// A conditional jump that is always six bytes long, by the second byte of its opcode.
+    pub fn far_branch(&mut self, condition: u8, target: Label) {
+        let operand =
+            Operand { role: Role::Branch, field: 2, kind: R_X86_64_PC32, target: target.into() };
+        let insn = self.emit(Flow::Jump, &[0x0f, condition, 0, 0, 0, 0], &[operand]);
+        insn.traits = Traits::CONDITIONAL;
     }
 
     /// A jump that is always five bytes long.

@@ -30,6 +30,10 @@ pub struct Contract {
     pub post: Vec<Op>,
     /// The words of arguments on the stack, if that is known.
     pub stack_words: Option<u32>,
+    /// The registers that hold its arguments, if it is known to be a C function.
+    pub argument_registers: Option<u32>,
+    /// Whether its result may take two registers.
+    pub returns_pair: bool,
     /// What an entry returns when it is stopped.
     pub fails: i32,
     /// Whether a stopped entry must not return at all.

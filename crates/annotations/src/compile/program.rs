@@ -102,7 +102,15 @@ impl<'c, 't> Builder<'c, 't> {
             }
         }
         let (stack_words, is_fatal) = (prototype.and_then(stack_words), declaration.is_fatal);
-        Ok(Contract { pre, post, stack_words, fails, is_fatal, ..Contract::default() })
+        let registers = prototype.and_then(argument_registers);
+        let returns_pair = result.size() > 8;
+        let call = Contract {
+            stack_words,
+            argument_registers: registers,
+            returns_pair,
+            ..Contract::default()
+        };
+        Ok(Contract { pre, post, fails, is_fatal, ..call })
     }
 
     pub fn variable(mut self, declaration: &'t Declaration) -> Result<Variable> {
@@ -212,12 +220,23 @@ impl<'c, 't> Builder<'c, 't> {
     }
 }
 
-/// How many words of arguments a function takes on the stack, unless that varies.
-pub(super) fn stack_words(prototype: Type) -> Option<u32> {
+/// The places that a function's named arguments take.
+fn places_of(prototype: Type) -> Option<Places> {
     let Shape::Function(result, parameters) = prototype.shape() else { return None };
     let mut places = Places::new(result.size());
     for parameter in parameters {
         places.next(parameter.ty.size(), parameter.ty.is_floating());
     }
-    (!prototype.is_variadic()).then_some(places.stack_words())
+    Some(places)
+}
+
+/// How many words of arguments a function takes on the stack, unless that varies.
+pub(super) fn stack_words(prototype: Type) -> Option<u32> {
+    Some(places_of(prototype).filter(|_| !prototype.is_variadic())?.stack_words())
+}
+
+/// Nothing is known of a function without arguments: BTF says that of those in assembly.
+fn argument_registers(prototype: Type) -> Option<u32> {
+    let registers = places_of(prototype).filter(|_| !prototype.is_variadic())?.integer_registers();
+    (registers > 0).then_some(registers)
 }

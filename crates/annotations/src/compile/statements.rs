@@ -3,7 +3,7 @@
 use super::expressions::Value;
 use super::program::{Binding, Builder, Operand, Side};
 use crate::ops::{Code, Constant, Op, Verb};
-use crate::syntax::{Expression, Kind, Statement};
+use crate::syntax::{Expression, Form, Kind, Statement};
 use crate::types::Ty;
 use crate::{Result, Source};
 
@@ -104,6 +104,15 @@ impl<'t> Builder<'_, 't> {
         Ok(())
     }
 
+    /// Something that is 0 just when the expression is.
+    fn condition(&mut self, expression: &'t Expression) -> Result<Operand> {
+        let Form::Binary("!=", pair) = &expression.form else {
+            return Ok(self.value(expression)?.operand);
+        };
+        let (a, b) = (self.value(&pair[0])?.operand, self.value(&pair[1])?.operand);
+        self.fold(Code::Subtract, a, b, &expression.source)
+    }
+
     fn branch(
         &mut self,
         condition: &'t Expression,
@@ -112,7 +121,7 @@ impl<'t> Builder<'_, 't> {
         action: Action,
     ) -> Result<()> {
         let (at, free) = (&condition.source, self.free);
-        let condition = self.value(condition)?.operand;
+        let condition = self.condition(condition)?;
         if let Some(constant) = condition.constant() {
             let taken = if constant != 0 { Some(then) } else { otherwise };
             return taken.map_or(Ok(()), |taken| self.scoped(taken, action));

@@ -23,6 +23,9 @@ pub struct Args {
     /// Refuse nothing, and let the module log and go on where it would be stopped
     #[arg(long)]
     audit: bool,
+    /// Compile no contract: the module is smaller and slower, and in version 1 of the format
+    #[arg(long)]
+    interpret: bool,
     /// Has no effect: the same input always gives the same bytes
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -38,6 +41,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let kernels = PerKernel::new(args.files.kernel.as_deref(), |types| {
         let mut options = IsolateOptions::new(types);
         (options.annotations, options.audit) = (annotations.clone(), args.audit);
+        options.interpreted = args.interpret;
         options
     });
     let drafts = Mutex::new(Vec::new());

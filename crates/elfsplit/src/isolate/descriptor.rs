@@ -7,14 +7,14 @@ use elfmodel::Result;
 use elfmodel::code::{Label, Program, Target};
 use elfmodel::elf::constants::{SHF_WRITE, STB_LOCAL, STT_OBJECT, SectionFlags};
 use elfmodel::elf::{Place, SectionId, Symbol, SymbolId};
-use x86rewrite::passes::isolate::{self as pass, Counts, Stub, Survey, Way};
+use x86rewrite::passes::isolate::{self as pass, Compiled, Counts, Stub, Survey, Way};
 
+use super::IsolateOptions;
 use super::plan::{Crossing, MAX_STACK_WORDS, Plan, Subject};
 
 const STATE_SECTION: &str = ".elfsplit.state";
 const SYMBOL: &str = "__elfsplit_isolation";
 const MAGIC: &[u8; 8] = b"ELFISOLT";
-const VERSION: u32 = 1;
 const HEADER_SIZE: usize = 40;
 const CONTRACT_SIZE: usize = 48;
 const OP_SIZE: usize = 24;
@@ -24,7 +24,7 @@ pub(super) fn add(
     program: &mut Program,
     survey: &Survey,
     plan: &Plan,
-    audit: bool,
+    options: &IsolateOptions,
 ) -> Result<Counts> {
     let section = program.object.add_section(rewrite::ISOLATE_SECTION, SectionFlags(0), 8);
     let state = program.object.add_section(STATE_SECTION, SHF_WRITE, 8);
@@ -32,18 +32,15 @@ pub(super) fn add(
     let (start, state) =
         (program.object.section_symbol(section), program.object.section_symbol(state));
 
-    let stubs = plan.crossings.iter().enumerate().filter_map(|(index, crossing)| {
-        Some(Stub { way: way_of(crossing)?, contract: contract_at(start, index) })
-    });
-    let (counts, labels) = pass::apply(program, survey, &stubs.collect::<Vec<_>>())?;
-
     let grants = plan.grants.iter().flat_map(|grant| grant.ops(program));
     let load: Vec<_> = grants.chain(plan.load.iter().cloned()).collect();
     let first_op = HEADER_SIZE + plan.crossings.len() * CONTRACT_SIZE + survey.left_alone.len() * 8;
+    let stubs = stubs_of(plan, start, first_op + size_of(&load), !options.interpreted);
+    let (counts, labels) = pass::apply(program, survey, &stubs)?;
+
     let programs = plan.crossings.iter().flat_map(|it| [&it.contract.pre, &it.contract.post]);
-    let programs: Vec<_> = [&load].into_iter().chain(programs).collect();
     let mut writer = Writer {
-        first_text: first_op + programs.iter().map(|ops| size_of(ops)).sum::<usize>(),
+        first_text: first_op + programs.chain([&load]).map(|ops| size_of(ops)).sum::<usize>(),
         first_pointer: plan
             .crossings
             .iter()
@@ -61,7 +58,14 @@ pub(super) fn add(
     let first = writer.place_program(&load, 0);
     let sizes = [plan.crossings.len() as u32, survey.left_alone.len() as u32];
     writer.bytes(MAGIC);
-    writer.words(&[VERSION, audit.into(), sizes[0], sizes[1], first, 0]);
+    writer.words(&[
+        if options.interpreted { 1 } else { 2 },
+        options.audit.into(),
+        sizes[0],
+        sizes[1],
+        first,
+        0,
+    ]);
     writer.pointer(Some(state.into()));
     let mut labels = labels.into_iter();
     for crossing in &plan.crossings {
@@ -70,7 +74,11 @@ pub(super) fn add(
     for &function in survey.left_alone.keys() {
         writer.pointer(Some(writer.program[function].entry().into()));
     }
-    programs.into_iter().for_each(|ops| writer.ops(ops));
+    writer.ops(&load, None);
+    for (index, Crossing { contract, .. }) in plan.crossings.iter().enumerate() {
+        let own = (!options.interpreted).then_some(HEADER_SIZE + index * CONTRACT_SIZE);
+        [&contract.pre, &contract.post].into_iter().for_each(|ops| writer.ops(ops, own));
+    }
     let texts = std::mem::take(&mut writer.texts);
     writer.bytes(&texts);
 
@@ -78,6 +86,24 @@ pub(super) fn add(
     symbol.size = program.object[section].size();
     program.object.add_symbol(symbol);
     Ok(counts)
+}
+
+/// The programs of the contracts will follow each other from `next_op` on.
+fn stubs_of(plan: &Plan, start: SymbolId, mut next_op: usize, compiles: bool) -> Vec<Stub<'_>> {
+    let mut stubs = Vec::new();
+    for (index, crossing) in plan.crossings.iter().enumerate() {
+        let mut addresses = Vec::new();
+        for ops in [&crossing.contract.pre, &crossing.contract.post] {
+            let offsets = (next_op..).step_by(OP_SIZE).take(ops.len());
+            addresses.extend(offsets.map(|it| Target::Symbol { symbol: start, addend: it as i64 }));
+            next_op += size_of(ops);
+        }
+        let compiles = compiles && matches!(crossing.subject, Subject::Import(_));
+        let compiled = Compiled::new(&crossing.contract, addresses).filter(|_| compiles);
+        let contract = contract_at(start, index);
+        stubs.extend(way_of(crossing).map(|way| Stub { way, contract, compiled }));
+    }
+    stubs
 }
 
 fn way_of(Crossing { subject, contract, is_annotated }: &Crossing) -> Option<Way> {
@@ -165,7 +191,7 @@ impl Writer<'_, '_> {
         self.bytes(&[kind, u8::from(!is_annotated), contract.is_fatal.into(), stack_words]);
     }
 
-    fn ops(&mut self, ops: &[Op]) {
+    fn ops(&mut self, ops: &[Op], contract: Option<usize>) {
         for op in ops {
             let origin = self.here();
             self.bytes(&[op.code, op.to, op.left, op.right]);
@@ -183,7 +209,7 @@ impl Writer<'_, '_> {
                 format!("{file}:{}:{}", source.line, source.column)
             });
             let place = place.map_or(0, |place| self.place_text(place, origin));
-            self.words(&[place, 0]);
+            self.words(&[place, contract.map_or(0, |contract| (origin - contract) as u32)]);
         }
         self.bytes(&[0; OP_SIZE][..size_of(ops).min(OP_SIZE)]);
     }

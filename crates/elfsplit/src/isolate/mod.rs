@@ -32,12 +32,14 @@ pub struct IsolateOptions {
     pub annotations: Annotations,
     /// Whether the module only logs what it would be stopped for. Nothing is refused then.
     pub audit: bool,
+    /// Whether to compile no contract, and write version 1 of the format: smaller, and slower.
+    pub interpreted: bool,
 }
 
 impl IsolateOptions {
     /// Options that enforce the shipped annotations.
     pub fn new(kernel: KernelTypes) -> Self {
-        Self { kernel, annotations: Annotations::shipped(), audit: false }
+        Self { kernel, annotations: Annotations::shipped(), audit: false, interpreted: false }
     }
 }
 
@@ -121,7 +123,7 @@ fn prepare<'a>(
         plan.refuse_gaps()?;
     }
     let annotations = compiler.used().map(UsedAnnotation::new).collect();
-    let counts = descriptor::add(&mut program, &survey, &plan, options.audit)?;
+    let counts = descriptor::add(&mut program, &survey, &plan, options)?;
     report.pointer_checks = counts.checked_calls;
     report.isolated = Some(Isolated {
         audit: options.audit,

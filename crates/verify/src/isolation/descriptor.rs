@@ -7,8 +7,7 @@ use crate::Violation;
 use crate::elf::{Elf, Place, Target};
 use crate::report::Report;
 
-/// The text `ELFISOLT`, and format version 1.
-const MAGIC: &[u8] = b"ELFISOLT\x01\0\0\0";
+const MAGIC: &[u8] = b"ELFISOLT";
 const HEADER_BYTES: i64 = 40;
 const CONTRACT_BYTES: i64 = 48;
 const POINTER_BYTES: i64 = 8;
@@ -29,6 +28,7 @@ pub struct Contract<'a> {
     pub party: Party<'a>,
     pub stub: Option<Place>,
     pub is_annotated: bool,
+    pub stack_words: u8,
     /// Where its programs start.
     pub before: Option<i64>,
     pub after: Option<i64>,
@@ -47,6 +47,8 @@ pub struct Descriptor<'a> {
     /// Whether it is well formed. Otherwise the rest may be incomplete.
     pub is_sound: bool,
     pub audit: bool,
+    /// Whether its version has compiled stubs.
+    pub may_compile: bool,
     pub contracts: Vec<Contract<'a>>,
     /// For each import, the index of its contract.
     pub imports: HashMap<&'a str, usize>,
@@ -164,7 +166,9 @@ impl<'a> Descriptor<'a> {
     fn read_header(&mut self, fields: &mut Fields) -> Result<Option<i64>, Fault> {
         let (elf, own) = (fields.elf, &fields.elf.sections[self.section]);
         require(elf.is_module, 0, "the file is no module")?;
-        require(own.data.starts_with(MAGIC), 0, "it has another magic or version")?;
+        let version = fields.word(8).ok().filter(|_| own.data.starts_with(MAGIC));
+        require(matches!(version, Some(1 | 2)), 0, "it has another magic or version")?;
+        self.may_compile = version == Some(2);
         require(own.align >= 8, 0, "it is not aligned")?;
         require(fields.word(12)? <= 1 && fields.word(28)? == 0, 12, "it has unknown flags")?;
         self.audit = fields.word(12)? == 1;
@@ -195,6 +199,7 @@ impl<'a> Descriptor<'a> {
             party,
             stub: stub.and_then(Target::place),
             is_annotated: unannotated == 0,
+            stack_words,
             before: fields.distance(at, 32)?,
             after: fields.distance(at, 36)?,
         };

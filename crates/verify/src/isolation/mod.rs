@@ -1,6 +1,7 @@
 //! An isolated module, as `docs/isolate-format.md` gives it: what its descriptor says, and what
 //! the original's code calls for.
 
+pub mod compiled;
 mod descriptor;
 mod needs;
 mod obstacles;
@@ -9,6 +10,7 @@ mod programs;
 pub use descriptor::{Contract, Descriptor, Party};
 pub use needs::{Duty, Needs};
 pub use obstacles::{find_obstacles, may_lack_entry_stub};
+pub use programs::Operation;
 
 use crate::elf::{Elf, Place, Section};
 use crate::original::Program;
@@ -40,6 +42,7 @@ pub mod routine {
         [&[ENTRY, BEFORE, AROUND, INDIRECT, WRITE_ANY][..], &WRITE, &PUSH, &POP]
             .iter()
             .any(|names| names.contains(&name))
+            || super::compiled::is_routine(name)
     }
 }
 

@@ -2,13 +2,50 @@
 
 use super::STATE;
 use super::descriptor::{Descriptor, Fault, Fields, require};
-use crate::elf::Target;
+use crate::elf::{Elf, Place, Target};
+use crate::x86;
 
 const OPERATION_BYTES: i64 = 24;
 const REGISTERS: u8 = 24;
 /// The register that holds zero. Only those above it are written.
-const ZERO: u8 = 7;
-const JUMP: u8 = 16;
+pub(super) const ZERO: u8 = 7;
+pub(super) const JUMP: u8 = 16;
+
+/// An operation of a program.
+pub struct Operation {
+    pub place: Place,
+    pub code: u8,
+    pub to: u8,
+    pub left: u8,
+    pub right: u8,
+    pub offset: i32,
+    /// Nothing for an address.
+    pub constant: Option<i64>,
+}
+
+impl Operation {
+    /// The program at this place of a sound descriptor.
+    pub fn program(elf: &Elf, start: Place) -> Vec<Self> {
+        let records = elf.bytes_from(start).chunks_exact(OPERATION_BYTES as usize);
+        let places = (0..).map(|index| start.plus(index * OPERATION_BYTES));
+        let read = |(record, place): (&[u8], Place)| Self {
+            place,
+            code: record[0],
+            to: record[1],
+            left: record[2],
+            right: record[3],
+            offset: x86::signed(&record[4..8]) as i32,
+            constant: elf.pointer_at(place.plus(8)).is_none().then(|| x86::signed(&record[8..16])),
+        };
+        records.zip(places).map(read).take_while(|op| op.code != 0).collect()
+    }
+
+    /// How many of the six arguments in registers it may read, counted from the first.
+    pub fn arguments(&self) -> usize {
+        let named = [self.left, self.right].into_iter().filter(|&it| it < 6).max();
+        if matches!(self.code, 21 | 23) { 6 } else { named.map_or(0, |last| usize::from(last) + 1) }
+    }
+}
 
 /// Checks the programs, which must follow each other from `first` on. Gives their end.
 pub(super) fn check(
@@ -18,15 +55,13 @@ pub(super) fn check(
     first: i64,
 ) -> Result<i64, Fault> {
     let of_contracts = descriptor.contracts.iter().flat_map(|contract| {
-        [
-            (contract.place.offset + 32, contract.before),
-            (contract.place.offset + 36, contract.after),
-        ]
+        let own = contract.place.offset;
+        [(own, 32, contract.before), (own, 36, contract.after)]
     });
     let mut next = first;
-    for (field, start) in [(24, load)].into_iter().chain(of_contracts) {
+    for (owner, field, start) in [(0, 24, load)].into_iter().chain(of_contracts) {
         let Some(start) = start else { continue };
-        require(start == next, field, "a program is not where it must be")?;
+        require(start == next, owner + field, "a program is not where it must be")?;
         let mut count = 0;
         while fields.bytes(start + count * OPERATION_BYTES)? != [0; OPERATION_BYTES as usize] {
             count += 1;
@@ -34,6 +69,8 @@ pub(super) fn check(
         for index in 0..count {
             let at = start + index * OPERATION_BYTES;
             check_operation(fields, descriptor, at, (index, count), Some(start) == load)?;
+            let back = if descriptor.may_compile && owner > 0 { at - owner } else { 0 };
+            require(fields.word(at + 20)? == back, at + 20, "a number is out of range")?;
         }
         next = start + (count + 1) * OPERATION_BYTES;
     }
@@ -58,7 +95,6 @@ fn check_operation(
     require(!(is_load && needs_call), at, "the load program has an operation that needs a call")?;
     let in_range = to.max(left).max(right) < REGISTERS && (!writes || to > ZERO);
     require(in_range, at, "a register is out of range")?;
-    require(fields.word(at + 20)? == 0, at + 20, "a number is out of range")?;
     fields.texts.extend(fields.distance(at, 16)?.map(|text| (at + 16, text)));
 
     let address = fields.address(at + 8);

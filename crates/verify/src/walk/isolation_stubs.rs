@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::layout::{Layout, Span, Unwind};
 use crate::Violation;
 use crate::elf::{Elf, FieldKind, Place, Target};
-use crate::isolation::{Contract, Isolation, Party, STUBS, routine};
+use crate::isolation::compiled::{self, CLOSE_FRAME, FRAME_BYTES, OPEN_FRAME, Part};
+use crate::isolation::{Contract, Descriptor, Isolation, Operation, Party, STUBS, routine};
 use crate::original::PieceKind;
 use crate::report::Report;
 use crate::subject::Subject;
@@ -13,8 +14,9 @@ use crate::x86;
 
 const ALIGNMENT: i64 = 16;
 const PADDING: [u8; 16] = [0x90; 16];
-/// `mov $…, %r11`, `push $…` and `lea 8(%rsp), %rsp`.
+/// `mov $…, %r11`, `mov $…, %rdx`, `push $…` and `lea 8(%rsp), %rsp`.
 const MOV_TO_R11: &[u8] = &[0x49, 0xc7, 0xc3];
+const MOV_TO_RDX: &[u8] = &[0x48, 0xc7, 0xc2];
 const PUSH: &[u8] = &[0x68];
 const DROP_WORD: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 0x08];
 
@@ -50,7 +52,7 @@ pub fn walk<'a>(
     for contract in insides.into_iter().chain(others) {
         let Some(start) = contract.stub else { continue };
         let mut cursor = Cursor { elf: &subject.output, layout, like, here: start };
-        let (target, end) = (cursor.take_stub(contract), cursor.here);
+        let (target, end) = (cursor.take_stub(contract, &isolation.descriptor), cursor.here);
         let function = target.and_then(Target::place).and_then(|it| ways.remove(&it));
         match (contract.party, function) {
             (Party::Import(name), _) if target == Some(Target::Import(name, 0)) => {}
@@ -78,12 +80,24 @@ struct Cursor<'c, 'a> {
 
 impl<'a> Cursor<'_, 'a> {
     /// Moves over the stub at the cursor, and gives the target of its last jump.
-    fn take_stub(&mut self, contract: &Contract) -> Option<Target<'a>> {
+    fn take_stub(
+        &mut self,
+        contract: &Contract<'a>,
+        descriptor: &Descriptor,
+    ) -> Option<Target<'a>> {
         let section = &self.elf.sections[self.here.section];
         let is_aligned = section.align >= ALIGNMENT as u64 && self.here.offset % ALIGNMENT == 0;
         (section.name == STUBS && is_aligned).then_some(())?;
         self.here = self.here.plus(-(PADDING.len() as i64));
         self.take(&PADDING, None)?;
+        if let Party::Import(name) = contract.party
+            && descriptor.may_compile
+            && descriptor.is_sound
+            && contract.has_clauses()
+            && self.take(OPEN_FRAME, Some(0)).is_some()
+        {
+            return self.take_compiled(contract, name);
+        }
         self.take(x86::ENDBR, Some(0))?;
         let own = Target::Defined(contract.place, None);
         let is_import = matches!(contract.party, Party::Import(_));
@@ -101,6 +115,63 @@ impl<'a> Cursor<'_, 'a> {
             self.take(x86::ENDBR, Some(0))?;
         }
         self.take_field(&[x86::JMP], FieldKind::Relative32, 0)
+    }
+
+    /// Moves over the rest of a compiled stub, and gives its import.
+    fn take_compiled(&mut self, contract: &Contract, name: &'a str) -> Option<Target<'a>> {
+        let program =
+            |start| Operation::program(self.elf, Place::new(contract.place.section, start));
+        let [before, after] = [contract.before, contract.after].map(|it| it.map(program));
+        let saved = compiled::saved_by(self.elf.bytes_from(self.here));
+        let mut operations = before.iter().chain(&after).flatten();
+        operations.all(|it| it.arguments() <= saved).then_some(())?;
+
+        self.take(&compiled::moves(saved, true), Some(FRAME_BYTES))?;
+        if let Some(before) = before {
+            self.take_parts(compiled::parts(&before, Some(0)))?;
+            self.take(&compiled::moves(saved, false), Some(FRAME_BYTES))?;
+        }
+        let mut last = name;
+        if let Some(after) = after {
+            // The frame would lie between the import and its arguments on the stack.
+            (contract.stack_words == 0).then_some(())?;
+            self.take_parts(vec![Part::Call(name), Part::Bytes(compiled::result_move(true))])?;
+            self.take_parts(compiled::parts(&after, None))?;
+            self.take(&compiled::result_move(false), Some(FRAME_BYTES))?;
+            last = compiled::RETURN;
+        }
+        self.take(CLOSE_FRAME, Some(FRAME_BYTES))?;
+        let target = self.take_field(&[x86::JMP], FieldKind::Relative32, 0)?;
+        (target == Target::Import(last, 0)).then_some(Target::Import(name, 0))
+    }
+
+    fn take_parts(&mut self, parts: Vec<Part>) -> Option<()> {
+        let (mut labels, mut jumps) = (HashMap::new(), Vec::new());
+        for part in parts {
+            match part {
+                Part::Bytes(bytes) if bytes.is_empty() => {}
+                Part::Bytes(bytes) => self.take(&bytes, Some(FRAME_BYTES))?,
+                Part::Name(operation) => {
+                    let named =
+                        self.take_field(MOV_TO_RDX, FieldKind::Absolute32Signed, FRAME_BYTES)?;
+                    (named == Target::Defined(operation, None)).then_some(())?;
+                }
+                Part::Call(name) => {
+                    self.layout.inserted_calls.push(self.here);
+                    let called =
+                        self.take_field(&[x86::CALL], FieldKind::Relative32, FRAME_BYTES)?;
+                    (called == Target::Import(name, 0)).then_some(())?;
+                }
+                Part::Jump(opcode, label) => {
+                    jumps.push((
+                        self.take_field(opcode, FieldKind::Relative32, FRAME_BYTES)?,
+                        label,
+                    ));
+                }
+                Part::Label(label) => _ = labels.insert(label, Target::Defined(self.here, None)),
+            }
+        }
+        jumps.iter().all(|(target, label)| labels.get(label) == Some(target)).then_some(())
     }
 
     /// Moves over bytes that no relocation changes, with so many pushed if they run at all.

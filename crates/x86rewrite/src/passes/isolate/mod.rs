@@ -5,6 +5,7 @@
 //! decides on the contracts, and [`apply`] inserts the code.
 
 mod checks;
+mod compiled;
 mod stores;
 mod stubs;
 mod survey;
@@ -14,6 +15,7 @@ use elfmodel::code::{Label, Program};
 use elfmodel::elf::Object;
 use rewrite::Stuck;
 
+pub use compiled::Compiled;
 pub use stores::is_own_data;
 pub use stubs::{Stub, Way};
 pub use survey::{Survey, is_kernel_note};

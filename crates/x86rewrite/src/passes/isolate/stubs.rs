@@ -10,6 +10,7 @@
 //!
 //! The routine on the left calls the second half. An import with anything to do after its call has
 //! that form too. The one on the right keeps every register, for imports that are not C functions.
+//! Most imports have a [compiled](super::compiled) stub instead.
 
 use std::collections::HashMap;
 
@@ -21,6 +22,7 @@ use elfmodel::elf::constants::{R_X86_64_32S, SHF_EXECINSTR, STB_LOCAL, STT_FUNC}
 use elfmodel::elf::{Place, SectionId, Symbol, SymbolId};
 use elfmodel::tables::orc::{Base, UnwindId};
 
+use super::Compiled;
 use super::survey::{Survey, is_import_call, is_kernel_note};
 use crate::asm::{Asm, ENDBR64};
 use crate::runtime::{Import, Runtime};
@@ -43,12 +45,14 @@ pub enum Way {
 }
 
 /// A stub to add.
-#[derive(Clone, Copy, Debug)]
-pub struct Stub {
+#[derive(Clone, Debug)]
+pub struct Stub<'c> {
     /// What it leads to.
     pub way: Way,
     /// Its contract in the module's descriptor.
     pub contract: Target,
+    /// For an import: the contract itself, if it is to run as machine code.
+    pub compiled: Option<Compiled<'c>>,
 }
 
 pub(super) fn add(
@@ -63,10 +67,18 @@ pub(super) fn add(
         program.pieces.iter().filter(|it| it.kind == Kind::Function).map(|it| it.body[0].unwind);
     let unwind = { starts }.find(|&it| program.orc.base(it) == Base::Stack(8));
     let unwind = unwind.unwrap_or(UnwindId::INHERITED);
-    let pieces: Vec<_> = stubs.iter().map(|stub| begin(program, stub.way, text, unwind)).collect();
+    let pieces: Vec<_> = stubs.iter().map(|stub| begin(program, stub, text, unwind)).collect();
     let labels: Vec<_> = pieces.iter().map(|&piece| program[piece].entry()).collect();
     let ways = Ways(stubs.iter().map(|stub| stub.way).zip(labels.iter().copied()).collect());
     for (stub, &piece) in stubs.iter().zip(&pieces) {
+        if let (Some(compiled), Way::Before(import) | Way::Around(import)) =
+            (&stub.compiled, stub.way)
+        {
+            let mut asm = Asm::new(program, piece, unwind);
+            compiled.emit(&mut asm, import, runtime)?;
+            end(asm, piece);
+            continue;
+        }
         let (routine, target) = match stub.way {
             Way::Entry(function) => {
                 (Import::Entry, ways.branch(program, program[function].entry().into()))
@@ -122,8 +134,8 @@ impl Ways {
 }
 
 /// A piece with a name, padding and a first instruction.
-fn begin(program: &mut Program, way: Way, text: SectionId, unwind: UnwindId) -> PieceId {
-    let name = match way {
+fn begin(program: &mut Program, stub: &Stub, text: SectionId, unwind: UnwindId) -> PieceId {
+    let name = match stub.way {
         Way::Entry(function) => format!("{}.entry", program.name(function)),
         Way::Inside(function) => format!("{}.inside", program.name(function)),
         Way::Before(import) | Way::Around(import) => {
@@ -135,7 +147,8 @@ fn begin(program: &mut Program, way: Way, text: SectionId, unwind: UnwindId) -> 
     let piece = program.add_piece(Piece::new(Kind::Function, text, 0, Placement::Aligned(16)));
     let mut asm = Asm::new(program, piece, unwind);
     asm.emit(Flow::Raw, &PADDING, &[]);
-    asm.plain(&ENDBR64);
+    // Nothing has the address of a compiled stub. The mark only bears the stub's label.
+    asm.plain(if stub.compiled.is_some() { &[] } else { &ENDBR64 });
     let mut lead = asm.finish();
     program[piece].body = lead.split_off(1);
     (program[piece].lead, program[piece].symbols) = (lead, vec![(symbol, Mark::Body)]);
@@ -158,6 +171,10 @@ fn finish(mut asm: Asm, piece: PieceId, stub: &Stub, routine: SymbolId, target: 
         asm.plain(&ENDBR64);
     }
     asm.far_jump(target);
+    end(asm, piece);
+}
+
+fn end(mut asm: Asm, piece: PieceId) {
     let end = asm.program.new_insn(piece, Flow::End, &[], &[]);
     let code = asm.take();
     asm.program[piece].body.extend(code.into_iter().chain([end]));

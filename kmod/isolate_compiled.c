@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * What compiled contracts call; see docs/isolate-format.md. Each routine does the common case of its
+ * operation, and leaves any other to the interpreter, which has the whole rule and the messages.
+ */
+
+#include "isolate_lines.h"
+
+/* The format gives a stub's frame this size. It is a struct elfsplit_call from the registers on. */
+#define STUB_FRAME_SIZE 240
+static_assert(ELFSPLIT_CALL_SIZE - ELFSPLIT_CALL_REGISTERS == STUB_FRAME_SIZE);
+
+/* The stub's frame lies just above the return address of the routine that has this in its body. */
+#define FRAME __builtin_dwarf_cfa()
+
+/* Not cloned, since a part that the compiler split off would have another FRAME. */
+#define ROUTINE(result, name, ...)			\
+	result __elfsplit_##name(__VA_ARGS__);		\
+	noinline __noclone result __elfsplit_##name(__VA_ARGS__)
+
+#define OPERATION(name) ROUTINE(void, name, unsigned long a, unsigned long b, const struct elfsplit_op *op)
+
+#define VERB(name, quickly)				\
+	OPERATION(name)					\
+	{						\
+		if (unlikely(!(quickly)))		\
+			step(FRAME, op);		\
+	}
+
+static __always_inline struct elfsplit_call *call_of(void *frame, const struct elfsplit_op *op)
+{
+	struct elfsplit_call *call = frame - ELFSPLIT_CALL_REGISTERS;
+
+	call->contract = (const void *)op - op->contract;
+	call->stack = frame + STUB_FRAME_SIZE + sizeof(long);
+	return call;
+}
+
+static noinline void step(void *frame, const struct elfsplit_op *op)
+{
+	elfsplit_run_one(call_of(frame, op), op);
+}
+
+/* This may do more than the stub meant, which that then does once more. */
+static noinline void step_members(void *frame, const struct elfsplit_op *op)
+{
+	static_assert(ELFSPLIT_WRITE / 2 == ELFSPLIT_OBJECT / 2);
+	do
+		step(frame, op++);
+	while (op->code / 2 == op[-1].code / 2 && op->left == op[-1].left);
+}
+
+static __always_inline u64 principal(void)
+{
+	return elfsplit_thread()->principal;
+}
+
+OPERATION(step)
+{
+	step(FRAME, op);
+}
+
+OPERATION(resume)
+{
+	elfsplit_run(call_of(FRAME, op), op);
+}
+
+#define LOAD(size) ROUTINE(u64, load_##size, unsigned long address) { return elfsplit_load(address, size); }
+
+LOAD(1)
+LOAD(2)
+LOAD(4)
+LOAD(8)
+
+ROUTINE(u64, page_address, unsigned long page)
+{
+	return elfsplit_page_address(page);
+}
+
+/* As elfsplit_read_mark(), without the copy. */
+static __always_inline bool is_reference(const struct elfsplit_mark_link *link, unsigned long address, u64 type)
+{
+	unsigned long version = link->version;
+
+	smp_rmb();
+	if (unlikely(link->mark.address != address))
+		return false;
+	smp_rmb();
+	if (unlikely(link->reference != type) || unlikely(link->mark.holder != principal()))
+		return false;
+	smp_rmb();
+	return likely(link->version == version);
+}
+
+/* That an unused link matches NULL does no harm: a check of NULL succeeds. */
+static __always_inline bool has_reference(unsigned long address, u64 type)
+{
+	const struct elfsplit_mark_link *link;
+
+	elfsplit_for_each_link(link, address) {
+		if (is_reference(link, address, type))
+			return true;
+	}
+	return false;
+}
+
+static __always_inline bool grant_reference(unsigned long address, u64 type)
+{
+	struct elfsplit_mark mark = { address, principal(), type, ELFSPLIT_REFERENCE };
+	struct elfsplit_mark_link *link, *unused = NULL;
+
+	/* Also what looks like the global principal in its lower half. */
+	if (unlikely(address - 1 >= -MAX_ERRNO - 1UL) || unlikely((u32)mark.holder == U32_MAX))
+		return false;
+	elfsplit_for_each_link(link, address) {
+		if (likely(!link->mark.address))
+			unused = link;
+		else if (unlikely(link->mark.address == address))
+			return false;
+	}
+	return likely(unused) && elfsplit_claim_link(unused, &mark);
+}
+
+/* Only if the principal's is the one mark at this address. */
+static __always_inline bool give_reference(unsigned long address, u64 type)
+{
+	struct elfsplit_mark_link *link, *other;
+
+	elfsplit_for_each_link(link, address) {
+		if (unlikely(link->mark.address != address))
+			continue;
+		for (other = link->next; unlikely(other); other = other->next) {
+			if (other->mark.address == address)
+				return false;
+		}
+		if (!is_reference(link, address, type))
+			return false;
+		elfsplit_free_link(link, address);
+		return true;
+	}
+	return false;
+}
+
+static __always_inline bool take_memory(unsigned long start, unsigned long size)
+{
+	if (!elfsplit_is_lines(start, size))
+		return false;
+	elfsplit_revoke_extent(start);
+	return elfsplit_revoke_quickly(start, size) && elfsplit_grant_quickly(principal(), start, size, true);
+}
+
+VERB(check_range, elfsplit_has_quickly(principal(), a, b))
+VERB(grant_range, elfsplit_grant_quickly(principal(), a, b, false))
+VERB(revoke_range, elfsplit_revoke_quickly(a, b))
+VERB(grant_memory, elfsplit_grant_quickly(principal(), a, b, true))
+VERB(take_memory, take_memory(a, b))
+VERB(give_memory, elfsplit_give_quickly(principal(), a, b))
+VERB(check_ref, has_reference(a, b))
+VERB(grant_ref, grant_reference(a, b))
+VERB(give_ref, give_reference(a, b))
+
+/* Several operations on members of one structure, which follow each other from op on. */
+#define MEMBERS(name, quickly)									\
+	ROUTINE(void, name, unsigned long start, u64 a, const struct elfsplit_op *op, u64 b, u64 c, u64 d)	\
+	{											\
+		if (unlikely(!(quickly)))							\
+			step_members(FRAME, op);						\
+	}
+
+MEMBERS(grant_members, elfsplit_grant_members(principal(), start, a, b, c, d))
+MEMBERS(revoke_members, elfsplit_revoke_members(start, a, b, c, d))

@@ -32,6 +32,8 @@ bool elfsplit_open(struct elfsplit_entry *entry)
 	}
 	entry->outer = thread->entry;
 	entry->outer_principal = thread->principal;
+	entry->outer_cpu_principal = elfsplit_running_principal();
+	entry->outer_tag = raw_cpu_read(elfsplit_tag);
 	entry->depth = thread->depth;
 	entry->irq_flags = arch_local_save_flags();
 	entry->preempt_count = preempt_count();
@@ -42,14 +44,14 @@ bool elfsplit_open(struct elfsplit_entry *entry)
 	barrier();
 	thread->entry = entry;
 	if (!is_inside)
-		thread->principal = isolated->shared;
+		elfsplit_set_principal(isolated->shared);
 
 	if (unlikely(contract->is_unannotated || in_nmi())) {
 		elfsplit_deny(ELFSPLIT_CHECK_CALL, contract->stub, contract, "%ps calls %s, which %s",
 			      (void *)entry->call.stack[-1], (const char *)elfsplit_at(contract, name),
 			      in_nmi() ? "may not run in an NMI" : "has no annotation");
 		/* In audit mode, spare the log all that follows from this. */
-		thread->principal |= ELFSPLIT_GLOBAL;
+		elfsplit_set_principal(thread->principal | ELFSPLIT_GLOBAL);
 	}
 	run(&entry->call, contract->pre);
 	pass_arguments(&entry->call);
@@ -63,7 +65,10 @@ void elfsplit_close(struct elfsplit_entry *entry)
 	if (unlikely(entry->has_failed))
 		entry->call.registers[ELFSPLIT_RESULT] = entry->call.contract->fails;
 	run(&entry->call, entry->call.contract->post);
-	thread->principal = entry->outer_principal;
+	WRITE_ONCE(thread->principal, entry->outer_principal);
+	barrier();
+	this_cpu_write(elfsplit_principal, entry->outer_cpu_principal);
+	this_cpu_write(elfsplit_tag, entry->outer_tag);
 	thread->entry = entry->outer;
 }
 
@@ -94,7 +99,7 @@ void elfsplit_end_around(struct elfsplit_call *call)
  */
 bool elfsplit_resolve(struct elfsplit_call *call)
 {
-	u64 principal = elfsplit_thread()->principal;
+	u64 principal = elfsplit_running_principal();
 	const struct elfsplit_contract *best = NULL;
 	struct elfsplit_mark mark;
 

@@ -50,11 +50,6 @@ static noinline void step_members(void *frame, const struct elfsplit_op *op)
 	while (op->code / 2 == op[-1].code / 2 && op->left == op[-1].left);
 }
 
-static __always_inline u64 principal(void)
-{
-	return elfsplit_thread()->principal;
-}
-
 OPERATION(step)
 {
 	step(FRAME, op);
@@ -86,7 +81,7 @@ static __always_inline bool is_reference(const struct elfsplit_mark_link *link, 
 	if (unlikely(link->mark.address != address))
 		return false;
 	smp_rmb();
-	if (unlikely(link->reference != type) || unlikely(link->mark.holder != principal()))
+	if (unlikely(link->reference != type) || unlikely(link->mark.holder != elfsplit_running_principal()))
 		return false;
 	smp_rmb();
 	return likely(link->version == version);
@@ -106,7 +101,7 @@ static __always_inline bool has_reference(unsigned long address, u64 type)
 
 static __always_inline bool grant_reference(unsigned long address, u64 type)
 {
-	struct elfsplit_mark mark = { address, principal(), type, ELFSPLIT_REFERENCE };
+	struct elfsplit_mark mark = { address, elfsplit_running_principal(), type, ELFSPLIT_REFERENCE };
 	struct elfsplit_mark_link *link, *unused = NULL;
 
 	/* Also what looks like the global principal in its lower half. */
@@ -146,15 +141,15 @@ static __always_inline bool take_memory(unsigned long start, unsigned long size)
 	if (!elfsplit_is_lines(start, size))
 		return false;
 	elfsplit_revoke_extent(start);
-	return elfsplit_revoke_quickly(start, size) && elfsplit_grant_quickly(principal(), start, size, true);
+	return elfsplit_revoke_quickly(start, size) && elfsplit_grant_quickly(elfsplit_running_principal(), start, size, true);
 }
 
-VERB(check_range, elfsplit_has_quickly(principal(), a, b))
-VERB(grant_range, elfsplit_grant_quickly(principal(), a, b, false))
+VERB(check_range, elfsplit_has_quickly(elfsplit_running_principal(), a, b))
+VERB(grant_range, elfsplit_grant_quickly(elfsplit_running_principal(), a, b, false))
 VERB(revoke_range, elfsplit_revoke_quickly(a, b))
-VERB(grant_memory, elfsplit_grant_quickly(principal(), a, b, true))
+VERB(grant_memory, elfsplit_grant_quickly(elfsplit_running_principal(), a, b, true))
 VERB(take_memory, take_memory(a, b))
-VERB(give_memory, elfsplit_give_quickly(principal(), a, b))
+VERB(give_memory, elfsplit_give_quickly(elfsplit_running_principal(), a, b))
 VERB(check_ref, has_reference(a, b))
 VERB(grant_ref, grant_reference(a, b))
 VERB(give_ref, give_reference(a, b))
@@ -167,5 +162,5 @@ VERB(give_ref, give_reference(a, b))
 			step_members(FRAME, op);						\
 	}
 
-MEMBERS(grant_members, elfsplit_grant_members(principal(), start, a, b, c, d))
+MEMBERS(grant_members, elfsplit_grant_members(elfsplit_running_principal(), start, a, b, c, d))
 MEMBERS(revoke_members, elfsplit_revoke_members(start, a, b, c, d))

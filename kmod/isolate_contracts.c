@@ -90,7 +90,7 @@ static __always_inline u64 compute(const struct elfsplit_call *call, u8 code, u6
 	case ELFSPLIT_PAGE_ADDRESS:
 		return elfsplit_page_address(a);
 	case ELFSPLIT_EXTENT:
-		return b ? allocated((void *)a) : elfsplit_extent_for(elfsplit_thread()->principal, a);
+		return b ? allocated((void *)a) : elfsplit_extent_for(elfsplit_running_principal(), a);
 	case ELFSPLIT_FORMATTED:
 		return elfsplit_formatted(call, a, b);
 	case ELFSPLIT_SCANNED:
@@ -111,7 +111,7 @@ static int change_principal(const struct elfsplit_call *call, u8 code, unsigned 
 		principal = elfsplit_owner_of(isolated->shared, subject);
 	if (!principal)
 		return -ENOMEM;
-	elfsplit_thread()->principal = principal;
+	elfsplit_set_principal(principal);
 	return 0;
 }
 

@@ -78,7 +78,7 @@ static void fail(struct elfsplit_entry *entry, int check, unsigned long ip, cons
 	};
 	/* The principal that the entry had is the one that a change inside found. */
 	for (; thread->entry != entry; thread->entry = thread->entry->outer)
-		thread->principal = thread->entry->outer_principal;
+		elfsplit_set_principal(thread->entry->outer_principal);
 	thread->depth = entry->depth;
 	entry->has_failed = true;
 	if (in_task())
@@ -125,5 +125,6 @@ void elfsplit_deny(int check, unsigned long ip, const struct elfsplit_contract *
 		fail(entry, check, ip, cause);
 	/* Exiting closes files, which may enter the module afresh. */
 	memset(&elfsplit_thread()->principal, 0, ELFSPLIT_THREAD_FRAMES - ELFSPLIT_THREAD_PRINCIPAL);
+	elfsplit_set_cpu_principal(0);
 	elfsplit_stop(check, ip, cause, NULL);
 }

@@ -19,7 +19,12 @@ extern struct elfsplit_rights elfsplit_no_rights;
 
 static __always_inline struct elfsplit_rights **elfsplit_chain_of(unsigned long address)
 {
-	return &elfsplit_pages[(address >> PAGE_SHIFT) % ELFSPLIT_PAGE_BUCKETS];
+	unsigned long index;
+
+	/* The lowest bits of the page's number. The compiler would take a third instruction. */
+	asm("imul %2, %k1, %k0; shr %3, %k0"
+	    : "=r" (index) : "r" (address), "i" (ELFSPLIT_PAGE_FACTOR), "i" (32 - ELFSPLIT_PAGE_BITS) : "cc");
+	return &elfsplit_pages[index];
 }
 
 #define elfsplit_for_each_record(rights, address)						\
@@ -38,15 +43,27 @@ static __always_inline void elfsplit_clear_bits(u64 *word, u64 bits)
 	arch_atomic64_and(~bits, (atomic64_t *)word);
 }
 
-/* The lines from an offset in a page on, which is a multiple of a line. */
-static __always_inline u64 elfsplit_lines_from(unsigned long offset)
+/* One instruction, and a read that keeps its place among those around it. */
+static __always_inline bool elfsplit_has_any(const u64 *word, u64 bits)
 {
-	return *(const u64 *)((const void *)elfsplit_bits_from + offset / (ELFSPLIT_LINE / sizeof(u64)));
+	bool has_any;
+
+	asm volatile("test %2, %1" : "=@ccnz" (has_any) : "m" (*word), "r" (bits));
+	return has_any;
 }
 
-static __always_inline u64 elfsplit_lines_between(unsigned long first, unsigned long end)
+/* Lines of a page, and of the next. */
+struct elfsplit_lines {
+	u64 first, second;
+};
+
+/* So many lines, up to 64, from that of an address on. */
+static __always_inline struct elfsplit_lines elfsplit_lines_at(unsigned long start, unsigned long count)
 {
-	return elfsplit_lines_from(first) ^ elfsplit_lines_from(end);
+	struct elfsplit_lines lines = { ~elfsplit_bits_from[count] };
+
+	asm("shld %%cl, %0, %1; shl %%cl, %0" : "+r" (lines.first), "+r" (lines.second) : "c" (start / ELFSPLIT_LINE) : "cc");
+	return lines;
 }
 
 /* Without one, this gives the end of the chain, which holds nothing and needs the lock. */
@@ -62,12 +79,16 @@ static __always_inline struct elfsplit_rights *elfsplit_record_of(u64 holder, un
 /* Whether a range is whole lines, and at most a page long. It then lies in two pages at most. */
 static __always_inline bool elfsplit_is_lines(unsigned long start, unsigned long size)
 {
-	return likely(!(start % ELFSPLIT_LINE)) && likely(!((size - ELFSPLIT_LINE) & ~(PAGE_SIZE - ELFSPLIT_LINE)));
+	if (unlikely(start % ELFSPLIT_LINE))
+		return false;
+	/* Or the compiler merges the two tests, at the cost of copies. */
+	barrier();
+	return likely(!((size - ELFSPLIT_LINE) & ~(PAGE_SIZE - ELFSPLIT_LINE)));
 }
 
-static __always_inline u32 *elfsplit_extent_at(struct elfsplit_rights *rights, unsigned long offset)
+static __always_inline u32 *elfsplit_extent_at(struct elfsplit_rights *rights, unsigned long start)
 {
-	return (void *)rights->extents + offset / (ELFSPLIT_LINE / sizeof(u32));
+	return &rights->extents[start / ELFSPLIT_LINE % ARRAY_SIZE(rights->extents)];
 }
 
 static __always_inline bool elfsplit_grant_lines(struct elfsplit_rights *rights, u64 lines)
@@ -81,19 +102,19 @@ static __always_inline bool elfsplit_grant_lines(struct elfsplit_rights *rights,
 static __always_inline bool elfsplit_grant_quickly(u64 holder, unsigned long start, unsigned long size,
 						   bool is_allocation)
 {
-	unsigned long page = start & PAGE_MASK, first = offset_in_page(start), end = first + size;
+	unsigned long page = start & PAGE_MASK;
 	struct elfsplit_rights *rights;
+	struct elfsplit_lines lines;
 
 	if (!elfsplit_is_lines(start, size))
 		return false;
 	rights = elfsplit_record_of(holder, page);
 	/* At the chain's end this means nothing, for that has no lines. */
 	if (is_allocation)
-		*elfsplit_extent_at(rights, first) = size;
-	if (end <= PAGE_SIZE)
-		return elfsplit_grant_lines(rights, elfsplit_lines_between(first, end));
-	return elfsplit_grant_lines(rights, elfsplit_lines_from(first)) &&
-	       elfsplit_grant_lines(elfsplit_record_of(holder, page + PAGE_SIZE), ~elfsplit_lines_from(end - PAGE_SIZE));
+		*elfsplit_extent_at(rights, start) = size;
+	lines = elfsplit_lines_at(start, size / ELFSPLIT_LINE);
+	return elfsplit_grant_lines(rights, lines.first) &&
+	       (!lines.second || elfsplit_grant_lines(elfsplit_record_of(holder, page + PAGE_SIZE), lines.second));
 }
 
 static __always_inline bool elfsplit_revoke_lines(unsigned long page, u64 lines)
@@ -101,9 +122,9 @@ static __always_inline bool elfsplit_revoke_lines(unsigned long page, u64 lines)
 	struct elfsplit_rights *rights;
 
 	elfsplit_for_each_record(rights, page) {
-		if (rights->lines & lines)
+		if (unlikely(elfsplit_has_any(&rights->lines, lines)))
 			elfsplit_clear_bits(&rights->lines, lines);
-		if (unlikely(rights->filled & lines))
+		if (unlikely(elfsplit_has_any(&rights->filled, lines)))
 			return false;
 	}
 	return true;
@@ -111,14 +132,14 @@ static __always_inline bool elfsplit_revoke_lines(unsigned long page, u64 lines)
 
 static __always_inline bool elfsplit_revoke_quickly(unsigned long start, unsigned long size)
 {
-	unsigned long page = start & PAGE_MASK, first = offset_in_page(start), end = first + size;
+	unsigned long page = start & PAGE_MASK;
+	struct elfsplit_lines lines;
 
 	if (!elfsplit_is_lines(start, size))
 		return false;
-	if (end <= PAGE_SIZE)
-		return elfsplit_revoke_lines(page, elfsplit_lines_between(first, end));
-	return elfsplit_revoke_lines(page, elfsplit_lines_from(first)) &&
-	       elfsplit_revoke_lines(page + PAGE_SIZE, ~elfsplit_lines_from(end - PAGE_SIZE));
+	lines = elfsplit_lines_at(start, size / ELFSPLIT_LINE);
+	return elfsplit_revoke_lines(page, lines.first) &&
+	       (!lines.second || elfsplit_revoke_lines(page + PAGE_SIZE, lines.second));
 }
 
 static __always_inline bool elfsplit_has_lines(u64 holder, unsigned long page, u64 lines)
@@ -129,59 +150,56 @@ static __always_inline bool elfsplit_has_lines(u64 holder, unsigned long page, u
 /* Whether a holder has, whole, each line that a range touches. */
 static __always_inline bool elfsplit_has_quickly(u64 holder, unsigned long start, unsigned long size)
 {
-	unsigned long page = start & PAGE_MASK, last = (offset_in_page(start) + size - 1) / ELFSPLIT_LINE;
-	u64 lines = elfsplit_bits_from[offset_in_page(start) / ELFSPLIT_LINE];
+	unsigned long page = start & PAGE_MASK;
+	struct elfsplit_lines lines;
 
-	if (unlikely(size - 1 >= PAGE_SIZE))
+	if (unlikely(size > PAGE_SIZE - ELFSPLIT_LINE))
 		return false;
-	if (last < 64)
-		return elfsplit_has_lines(holder, page, lines ^ elfsplit_bits_from[last + 1]);
-	return elfsplit_has_lines(holder, page, lines) &&
-	       elfsplit_has_lines(holder, page + PAGE_SIZE, ~elfsplit_bits_from[last - 63]);
+	lines = elfsplit_lines_at(start, DIV_ROUND_UP(start % ELFSPLIT_LINE + size, ELFSPLIT_LINE));
+	return elfsplit_has_lines(holder, page, lines.first) &&
+	       (!lines.second || elfsplit_has_lines(holder, page + PAGE_SIZE, lines.second));
 }
 
-/* Whether a record has these lines whole, and no one has anything else in them. */
-static __always_inline bool elfsplit_has_alone(const struct elfsplit_rights *own, unsigned long page, u64 lines)
+/* The record of a page that has no other, if it is this holder's. */
+static __always_inline struct elfsplit_rights *elfsplit_only_record(u64 holder, unsigned long page)
 {
-	const struct elfsplit_rights *rights = READ_ONCE(*elfsplit_chain_of(page));
+	struct elfsplit_rights *own = READ_ONCE(*elfsplit_chain_of(page));
 
-	if (unlikely(lines & ~own->lines) || unlikely(lines & own->filled))
-		return false;
-	if (likely(rights == own) && likely(own->next == &elfsplit_no_rights))
-		return true;
-	for (; rights; rights = READ_ONCE(rights->next)) {
-		if (rights != own && rights->page == page && unlikely((rights->lines | rights->filled) & lines))
-			return false;
-	}
-	return true;
+	return likely(own->page == page) && likely(own->principal == holder) &&
+	       likely(own->next == &elfsplit_no_rights) ? own : NULL;
 }
 
-/* Takes an allocation of at least this size from its only holder. Does nothing unless it can do all. */
+static __always_inline bool elfsplit_has_just(const struct elfsplit_rights *own, u64 lines)
+{
+	return likely(!(lines & ~own->lines)) && likely(!elfsplit_has_any(&own->filled, lines));
+}
+
+/*
+ * Takes an allocation of at least this size from a holder who shares its pages with no one. Does
+ * nothing unless it can do all.
+ */
 static __always_inline bool elfsplit_give_quickly(u64 holder, unsigned long start, unsigned long least)
 {
-	unsigned long page = start & PAGE_MASK, first = offset_in_page(start), size, end;
-	struct elfsplit_rights *own = elfsplit_record_of(holder, page), *second;
-	u64 lines;
+	struct elfsplit_rights *own = elfsplit_only_record(holder, start & PAGE_MASK), *second;
+	struct elfsplit_lines lines;
+	unsigned long size;
 
-	if (unlikely(start % ELFSPLIT_LINE))
+	if (!own)
 		return false;
-	size = *elfsplit_extent_at(own, first);
-	end = first + size;
-	if (unlikely(size < least) || !elfsplit_is_lines(0, size))
+	size = *elfsplit_extent_at(own, start);
+	if (unlikely(size < least) || !elfsplit_is_lines(start, size))
 		return false;
-	lines = end <= PAGE_SIZE ? elfsplit_lines_between(first, end) : elfsplit_lines_from(first);
-	if (!elfsplit_has_alone(own, page, lines))
+	lines = elfsplit_lines_at(start, size / ELFSPLIT_LINE);
+	if (!elfsplit_has_just(own, lines.first))
 		return false;
-	if (end > PAGE_SIZE) {
-		u64 more = ~elfsplit_lines_from(end - PAGE_SIZE);
-
-		second = elfsplit_record_of(holder, page + PAGE_SIZE);
-		if (!elfsplit_has_alone(second, page + PAGE_SIZE, more))
+	if (lines.second) {
+		second = elfsplit_only_record(holder, own->page + PAGE_SIZE);
+		if (!second || !elfsplit_has_just(second, lines.second))
 			return false;
-		elfsplit_clear_bits(&second->lines, more);
+		elfsplit_clear_bits(&second->lines, lines.second);
 	}
-	*elfsplit_extent_at(own, first) = 0;
-	elfsplit_clear_bits(&own->lines, lines);
+	*elfsplit_extent_at(own, start) = 0;
+	elfsplit_clear_bits(&own->lines, lines.first);
 	return true;
 }
 
@@ -220,12 +238,16 @@ static __always_inline bool elfsplit_revoke_members(unsigned long start, u64 a, 
 		return false;
 	touched = elfsplit_bits_from[line] ^ elfsplit_bits_from[line + ELFSPLIT_MEMBER_LINES];
 	elfsplit_for_each_record(rights, start & PAGE_MASK) {
-		if (unlikely(rights->lines & touched) || unlikely(rights->needs_lock))
+		u64 *words = &rights->bytes[line];
+
+		if (unlikely(elfsplit_has_any(&rights->lines, touched)) || unlikely(rights->needs_lock))
 			return false;
-		elfsplit_clear_bits(&rights->bytes[line], ~a);
-		elfsplit_clear_bits(&rights->bytes[line + 1], ~b);
-		elfsplit_clear_bits(&rights->bytes[line + 2], ~c);
-		elfsplit_clear_bits(&rights->bytes[line + 3], ~d);
+		/* Or the compiler spends a register on each word's offset. */
+		OPTIMIZER_HIDE_VAR(words);
+		elfsplit_clear_bits(&words[0], ~a);
+		elfsplit_clear_bits(&words[1], ~b);
+		elfsplit_clear_bits(&words[2], ~c);
+		elfsplit_clear_bits(&words[3], ~d);
 	}
 	return true;
 }

@@ -14,6 +14,8 @@
 #define LOCKS 256
 
 struct elfsplit_mark_link *elfsplit_marks[1 << ELFSPLIT_MARK_BITS];
+/* What a chain has before its first link. */
+static struct elfsplit_mark_link placeholder = { .mark.address = ELFSPLIT_CLAIMED, .reference = ELFSPLIT_ANY };
 /* Taken with interrupts off, to add to a chain. A page's lock in isolate_rights.c comes first. */
 static arch_spinlock_t locks[LOCKS];
 
@@ -26,21 +28,21 @@ static bool is_same(const struct elfsplit_mark *old, const struct elfsplit_mark 
 	       (old->detail == new->detail || new->kind == ELFSPLIT_MEMORY || new->kind == ELFSPLIT_SLOT);
 }
 
-static int add_to_chain(struct elfsplit_mark_link **chain, const struct elfsplit_mark *mark)
+/* A new link goes last, so that a mark which lasts is not pushed back by those that come and go. */
+static int add_to_chain(struct elfsplit_mark_link **end, const struct elfsplit_mark *mark)
 {
 	struct elfsplit_mark_link *link;
 
-	for (link = *chain; link; link = link->next) {
+	for (; (link = *end) && link != &placeholder; end = &link->next) {
 		if (!READ_ONCE(link->mark.address) && elfsplit_claim_link(link, mark))
 			return 0;
 	}
-	link = kmalloc(sizeof(*link), GFP_ATOMIC | __GFP_NOWARN);
+	link = kzalloc(sizeof(*link), GFP_ATOMIC | __GFP_NOWARN);
 	if (!link)
 		return -ENOMEM;
-	*link = (struct elfsplit_mark_link){ .next = *chain };
 	elfsplit_claim_link(link, mark);
 	/* Readers must see it whole. */
-	smp_store_release(chain, link);
+	smp_store_release(end, link);
 	return 0;
 }
 
@@ -104,12 +106,19 @@ void elfsplit_drop_marks(u64 shared)
 	unsigned int i;
 
 	for (i = 0; i < ARRAY_SIZE(elfsplit_marks); i++) {
-		for (link = READ_ONCE(elfsplit_marks[i]); link; link = link->next) {
+		for (link = READ_ONCE(elfsplit_marks[i]); link; link = READ_ONCE(link->next)) {
 			if (elfsplit_read_mark(link, READ_ONCE(link->mark.address), READ_ONCE(link->mark.kind),
 					       &mark) && elfsplit_shared_of(mark.holder) == shared)
 				elfsplit_free_link(link, mark.address);
 		}
 	}
+}
+
+/* The caller holds elfsplit_modules_mutex. */
+void elfsplit_marks_init(void)
+{
+	if (!elfsplit_marks[0])
+		memset_p((void **)elfsplit_marks, &placeholder, ARRAY_SIZE(elfsplit_marks));
 }
 
 void elfsplit_marks_exit(void)
@@ -118,7 +127,7 @@ void elfsplit_marks_exit(void)
 	unsigned int i;
 
 	for (i = 0; i < ARRAY_SIZE(elfsplit_marks); i++) {
-		while ((link = elfsplit_marks[i])) {
+		while ((link = elfsplit_marks[i]) && link != &placeholder) {
 			elfsplit_marks[i] = link->next;
 			kfree(link);
 		}

@@ -57,9 +57,8 @@ static int allow_calls(struct elfsplit_isolated *isolated)
 static int grant_data(struct elfsplit_isolated *isolated)
 {
 	const struct elfsplit_isolation *descriptor = isolated->descriptor;
-	struct elfsplit_thread *thread = elfsplit_thread();
 	struct module *module = isolated->module;
-	u64 outer = thread->principal;
+	u64 outer = elfsplit_running_principal();
 	struct elfsplit_call call = { };
 	int cpu, err = 0;
 
@@ -67,10 +66,10 @@ static int grant_data(struct elfsplit_isolated *isolated)
 		err = err ?: elfsplit_grant_range(isolated->shared, (unsigned long)per_cpu_ptr(module->percpu, cpu),
 						  module->percpu_size);
 	}
-	thread->principal = isolated->shared;
+	elfsplit_set_principal(isolated->shared);
 	if (descriptor->load)
 		err = err ?: elfsplit_run(&call, elfsplit_at(descriptor, load));
-	thread->principal = outer;
+	elfsplit_set_principal(outer);
 	return err;
 }
 
@@ -82,6 +81,8 @@ static void remove(struct elfsplit_isolated *isolated)
 	/* This waits for RCU's readers too. */
 	elfsplit_drop_rights(isolated->shared);
 	kfree(isolated);
+	if (list_empty(&elfsplit_isolated_modules))
+		elfsplit_leave_principals();
 }
 
 /* The caller holds elfsplit_modules_mutex, here and below. */
@@ -96,6 +97,7 @@ int elfsplit_isolate(struct module *module, const struct elfsplit_isolation *des
 		       module->name, descriptor->version);
 		return -ENOEXEC;
 	}
+	elfsplit_marks_init();
 	err = elfsplit_rights_init();
 	if (err)
 		return err;
@@ -104,6 +106,11 @@ int elfsplit_isolate(struct module *module, const struct elfsplit_isolation *des
 	isolated = kzalloc(sizeof(*isolated), GFP_KERNEL);
 	if (!isolated)
 		return -ENOMEM;
+	err = list_empty(&elfsplit_isolated_modules) ? elfsplit_follow_principals() : 0;
+	if (err) {
+		kfree(isolated);
+		return err;
+	}
 	last_shared += BIT_ULL(ELFSPLIT_INSTANCE_BITS);
 	isolated->shared = last_shared;
 	isolated->module = module;

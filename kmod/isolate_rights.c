@@ -20,7 +20,7 @@
 #define FIRST_LIMIT	4096
 
 /* Every chain ends in this, which spares the check of a store a test for an empty one. */
-struct elfsplit_rights elfsplit_no_rights = { .page = BIT(63), .needs_lock = true };
+struct elfsplit_rights elfsplit_no_rights = { .page = BIT(63), .key = BIT(63), .is_common = true, .needs_lock = true };
 
 #define FROM_4(bit)	U64_MAX << (bit), U64_MAX << ((bit) + 1), U64_MAX << ((bit) + 2), U64_MAX << ((bit) + 3)
 #define FROM_16(bit)	FROM_4(bit), FROM_4((bit) + 4), FROM_4((bit) + 8), FROM_4((bit) + 12)
@@ -170,22 +170,27 @@ bool elfsplit_has_range(u64 principal, unsigned long start, unsigned long size, 
 	return true;
 }
 
+static noinline bool has_slot_in(const struct elfsplit_rights *rights, unsigned long start, unsigned long size)
+{
+	const struct part part = part_of(start, size);
+	unsigned int word;
+
+	for_each_word(word, &part) {
+		if (slots_in(rights->slots[word], mask_of(&part, word)))
+			return true;
+	}
+	return false;
+}
+
 bool elfsplit_touches_slot(unsigned long start, unsigned long size)
 {
 	const struct elfsplit_rights *rights;
 	unsigned long length;
-	unsigned int word;
 
 	for_each_part(length, start, size) {
-		const struct part part = part_of(start, length);
-
-		elfsplit_for_each_record(rights, part.page) {
-			if (!rights->has_slots)
-				continue;
-			for_each_word(word, &part) {
-				if (slots_in(rights->slots[word], mask_of(&part, word)))
-					return true;
-			}
+		elfsplit_for_each_record(rights, start & PAGE_MASK) {
+			if (unlikely(rights->has_slots) && has_slot_in(rights, start, length))
+				return true;
 		}
 	}
 	return false;
@@ -289,6 +294,8 @@ static noinline struct elfsplit_rights *add_record(u64 holder, unsigned long pag
 	memset(rights, 0, sizeof(*rights));
 	rights->page = page;
 	rights->principal = holder;
+	rights->key = page ^ (elfsplit_tag_of(holder) ?: ELFSPLIT_NO_TAG);
+	rights->is_common = !elfsplit_tag_of(holder) || holder == elfsplit_shared_of(holder);
 	rights->needs_lock = has_slots(page);
 	rights->next = *elfsplit_chain_of(page);
 	/* Readers must see it whole. */
@@ -400,6 +407,21 @@ static noinline void revoke_part(unsigned long start, unsigned long size)
 	unlock(part.page, flags);
 }
 
+/* Whether anyone has anything in the lines that a part of a page touches. */
+static __always_inline bool is_in_use(unsigned long start, unsigned long size)
+{
+	const struct part part = part_of(start, size);
+	const struct elfsplit_rights *rights;
+
+	elfsplit_for_each_record(rights, part.page) {
+		/* In the order of held_of(). */
+		if (READ_ONCE(rights->lines) & lines_touched_by(&part) ||
+		    READ_ONCE(rights->filled) & lines_touched_by(&part))
+			return true;
+	}
+	return false;
+}
+
 /* From every principal of every module. */
 void elfsplit_revoke_range(unsigned long start, unsigned long size)
 {
@@ -407,8 +429,10 @@ void elfsplit_revoke_range(unsigned long start, unsigned long size)
 
 	if (elfsplit_revoke_quickly(start, size))
 		return;
-	for_each_part(length, start, size)
-		revoke_part(start, length);
+	for_each_part(length, start, size) {
+		if (is_in_use(start, length))
+			revoke_part(start, length);
+	}
 }
 
 /* The size of an allocation that a principal has, or 0. */
@@ -438,7 +462,7 @@ int elfsplit_set_extent(u64 holder, unsigned long start, unsigned long size)
 {
 	if (start % ELFSPLIT_LINE)
 		return elfsplit_add_mark(&(struct elfsplit_mark){ start, holder, size, ELFSPLIT_MEMORY });
-	WRITE_ONCE(*elfsplit_extent_at(elfsplit_record_of(holder, start & PAGE_MASK), offset_in_page(start)), size);
+	WRITE_ONCE(*elfsplit_extent_at(elfsplit_record_of(holder, start & PAGE_MASK), start), size);
 	return 0;
 }
 

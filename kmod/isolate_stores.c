@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The stores that the quick check in isolate_entry.S has not let pass. */
+/* The stores that the quick check in isolate_write.S has not let pass. */
 
 #include "isolation.h"
 
@@ -73,23 +73,17 @@ static bool is_task_state(unsigned long start, unsigned long size)
 				       start - (unsigned long)&current->flags <= sizeof(int) - size);
 }
 
-static noinline bool may_write_for_now(unsigned long start, unsigned long size, bool with_slots)
-{
-	return (elfsplit_has_loan(ELFSPLIT_WRITE, start, size) &&
-		(with_slots || !elfsplit_touches_slot(start, size))) ||
-	       is_task_state(start, size);
-}
-
 /* sp is the lowest address of the module's frames. */
 bool elfsplit_may_write(unsigned long start, unsigned long size, bool with_slots, unsigned long sp)
 {
-	u64 principal = elfsplit_thread()->principal;
-
 	if (size > ELFSPLIT_MAX_BYTES)
 		return false;
 	if (start - sp < THREAD_SIZE && is_in_frames(start, size, sp))
 		return true;
-	return elfsplit_has_range(principal, start, size, with_slots) || may_write_for_now(start, size, with_slots);
+	/* The quick checks have mostly ruled out the principal's own bytes. */
+	if (elfsplit_has_loan(ELFSPLIT_WRITE, start, size) && (with_slots || !elfsplit_touches_slot(start, size)))
+		return true;
+	return elfsplit_has_range(elfsplit_running_principal(), start, size, with_slots) || is_task_state(start, size);
 }
 
 /* The word that the store after a check is about to write, if it is a plain move. */

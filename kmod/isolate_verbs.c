@@ -11,14 +11,9 @@
 #define REVOKES(verb)	(BIT(verb) & (BIT(ELFSPLIT_TAKE) | BIT(ELFSPLIT_GIVE) | BIT(ELFSPLIT_REVOKE)))
 #define GRANTS(verb)	(BIT(verb) & (BIT(ELFSPLIT_GRANT) | BIT(ELFSPLIT_TAKE) | BIT(ELFSPLIT_SHARE)))
 
-static u64 principal(void)
-{
-	return elfsplit_thread()->principal;
-}
-
 static u64 receiver(enum elfsplit_verb verb)
 {
-	return verb == ELFSPLIT_SHARE ? elfsplit_shared_of(principal()) : elfsplit_holder_for(principal());
+	return verb == ELFSPLIT_SHARE ? elfsplit_shared_of(elfsplit_running_principal()) : elfsplit_holder_for(elfsplit_running_principal());
 }
 
 static int add_mark(u64 holder, enum elfsplit_capability kind, unsigned long address, u64 detail)
@@ -36,7 +31,7 @@ bool elfsplit_may_pass(unsigned long function, u32 type)
 	elfsplit_for_each_mark(mark, function, ELFSPLIT_CALL) {
 		const struct elfsplit_contract *contract = (void *)mark.detail;
 
-		if (elfsplit_acts_for(principal(), mark.holder) && contract && type && contract->type == type)
+		if (elfsplit_acts_for(elfsplit_running_principal(), mark.holder) && contract && type && contract->type == type)
 			return true;
 	}
 	return !function;
@@ -45,6 +40,8 @@ bool elfsplit_may_pass(unsigned long function, u32 type)
 /* A name that is new makes a new instance. Returns 0 without memory for that. */
 u64 elfsplit_principal_named(struct elfsplit_isolated *isolated, unsigned long name)
 {
+	/* Over all modules, so that no two instances have one tag. */
+	static atomic64_t made;
 	struct elfsplit_mark mark;
 
 	if (!name)
@@ -54,7 +51,8 @@ u64 elfsplit_principal_named(struct elfsplit_isolated *isolated, unsigned long n
 			return mark.holder;
 	}
 	mark = (struct elfsplit_mark){ .address = name, .kind = ELFSPLIT_NAME };
-	mark.holder = isolated->shared + 1 + atomic64_fetch_inc(&isolated->instances) % (ELFSPLIT_GLOBAL - 1);
+	mark.holder = isolated->shared + 1 + atomic64_fetch_inc(&made) % (ELFSPLIT_GLOBAL - 1);
+	atomic64_inc(&isolated->instances);
 	return elfsplit_add_mark(&mark) ? 0 : mark.holder;
 }
 
@@ -78,7 +76,7 @@ static __always_inline int on_range(const struct elfsplit_call *call, enum elfsp
 	if (verb == ELFSPLIT_CHECK)
 		return elfsplit_may_write(start, size, with_slots, (unsigned long)call->stack) ? 0 : -EPERM;
 	/* Frames and loans are not the principal's to pass on. */
-	if (NEEDS(verb) && !elfsplit_has_range(principal(), start, size, with_slots))
+	if (NEEDS(verb) && !elfsplit_has_range(elfsplit_running_principal(), start, size, with_slots))
 		return -EPERM;
 	if (start < PAGE_OFFSET || start + size < start)
 		return size ? -EFAULT : 0;
@@ -95,10 +93,10 @@ static noinline int on_memory(const struct elfsplit_call *call, enum elfsplit_ve
 	if (start == (unsigned long)ZERO_SIZE_PTR)
 		return 0;
 	if (NEEDS(verb)) {
-		unsigned long extent = elfsplit_extent_for(principal(), start);
+		unsigned long extent = elfsplit_extent_for(elfsplit_running_principal(), start);
 
 		/* What it has passed on in part, it may not free. */
-		if (!extent || size > extent || !elfsplit_has_range(principal(), start, extent, true))
+		if (!extent || size > extent || !elfsplit_has_range(elfsplit_running_principal(), start, extent, true))
 			return -EPERM;
 		size = extent;
 	}
@@ -142,7 +140,7 @@ static noinline int on_reference(enum elfsplit_verb verb, unsigned long address,
 		return lend(ELFSPLIT_REFERENCE, address, type);
 	if (verb == ELFSPLIT_DROP)
 		elfsplit_remove_mark(&(struct elfsplit_mark){ address, receiver(verb), type, ELFSPLIT_REFERENCE });
-	if (NEEDS(verb) && !has_mark(principal(), ELFSPLIT_REFERENCE, address, type) &&
+	if (NEEDS(verb) && !has_mark(elfsplit_running_principal(), ELFSPLIT_REFERENCE, address, type) &&
 	    (verb != ELFSPLIT_CHECK || !elfsplit_has_loan(ELFSPLIT_REFERENCE, address, type)))
 		return -EPERM;
 	if (REVOKES(verb))
@@ -156,7 +154,7 @@ static noinline int on_reference(enum elfsplit_verb verb, unsigned long address,
 /* A module's instances have the same code, so what one may call, all may. */
 static noinline int on_function(enum elfsplit_verb verb, unsigned long function, u64 detail)
 {
-	u64 shared = elfsplit_shared_of(principal());
+	u64 shared = elfsplit_shared_of(elfsplit_running_principal());
 
 	if (NEEDS(verb))
 		return elfsplit_may_pass(function, detail) ? 0 : -EPERM;
@@ -183,11 +181,11 @@ static noinline int on_slot(const struct elfsplit_call *call, enum elfsplit_verb
 
 static noinline int on_name(enum elfsplit_verb verb, unsigned long name)
 {
-	if (NEEDS(verb) && !has_mark(principal(), ELFSPLIT_NAME, name, 0))
+	if (NEEDS(verb) && !has_mark(elfsplit_running_principal(), ELFSPLIT_NAME, name, 0))
 		return -EPERM;
 	if (verb == ELFSPLIT_CHECK)
 		return 0;
-	elfsplit_remove_marks(name, ELFSPLIT_NAME, ELFSPLIT_ANY, elfsplit_shared_of(principal()));
+	elfsplit_remove_marks(name, ELFSPLIT_NAME, ELFSPLIT_ANY, elfsplit_shared_of(elfsplit_running_principal()));
 	return GRANTS(verb) ? add_mark(receiver(verb), ELFSPLIT_NAME, name, 0) : 0;
 }
 

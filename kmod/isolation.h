@@ -8,7 +8,10 @@
 /* A principal is a number: its module's serial number, and below it 0 for the shared one. */
 #define ELFSPLIT_INSTANCE_BITS		40
 
-#define ELFSPLIT_PAGE_BUCKETS		16384
+#define ELFSPLIT_PAGE_BITS		14
+#define ELFSPLIT_PAGE_BUCKETS		(1 << ELFSPLIT_PAGE_BITS)
+/* A product with this has the bits that choose a page's chain at the top of its lower half. */
+#define ELFSPLIT_PAGE_FACTOR		(1 << (32 - ELFSPLIT_PAGE_BITS - PAGE_SHIFT))
 /* The bytes that one word of a bitmap stands for. */
 #define ELFSPLIT_LINE			64
 #define ELFSPLIT_SHADOW_FRAMES		124
@@ -16,7 +19,7 @@
 /* Where a stub goes on when its contract has run. */
 #define ELFSPLIT_STUB_TAIL		16
 
-/* Offsets for isolate_entry.S, which the structures below are held to. */
+/* Offsets for the assembly, which the structures below are held to. */
 #define ELFSPLIT_THREAD_PRINCIPAL	8
 #define ELFSPLIT_THREAD_ENTRY		16
 #define ELFSPLIT_THREAD_DEPTH		24
@@ -25,15 +28,16 @@
 #define ELFSPLIT_RIGHTS_PRINCIPAL	8
 #define ELFSPLIT_RIGHTS_NEXT		16
 #define ELFSPLIT_RIGHTS_LINES		24
-#define ELFSPLIT_RIGHTS_BYTES		48
+#define ELFSPLIT_RIGHTS_KEY		40
+#define ELFSPLIT_RIGHTS_IS_COMMON	48
+#define ELFSPLIT_RIGHTS_BYTES		56
 #define ELFSPLIT_CALL_REGISTERS		128
 #define ELFSPLIT_CALL_CONTRACT		320
 #define ELFSPLIT_CALL_STACK		328
 #define ELFSPLIT_CALL_TARGET		336
 #define ELFSPLIT_CALL_KEPT		344
 #define ELFSPLIT_CALL_SIZE		368
-#define ELFSPLIT_ENTRY_DEPTH		384
-#define ELFSPLIT_ENTRY_SIZE		536
+#define ELFSPLIT_ENTRY_SIZE		552
 
 #ifndef __ASSEMBLY__
 
@@ -181,6 +185,8 @@ struct elfsplit_entry {
 	struct elfsplit_call call;
 	struct elfsplit_entry *outer;
 	u64 outer_principal;
+	/* The CPU's differ from the task's only while that is being switched away from. */
+	u64 outer_cpu_principal, outer_tag;
 	unsigned long depth, irq_flags;
 	int preempt_count;
 	u16 rcu_depth;
@@ -214,6 +220,10 @@ struct elfsplit_rights {
 	u64 lines;
 	/* A bit for each line that may have bits in bytes or slots. It is set after those, and cleared before. */
 	u64 filled;
+	/* Its page with its principal's tag flipped in; see elfsplit_tag_of(). */
+	unsigned long key;
+	/* It may serve a principal whose tag is not in the key. */
+	bool is_common;
 	bool has_slots;
 	/* Some record of the page has slots, or this one may be about to go. */
 	bool needs_lock;
@@ -234,6 +244,8 @@ static_assert(offsetof(struct elfsplit_rights, page) == ELFSPLIT_RIGHTS_PAGE);
 static_assert(offsetof(struct elfsplit_rights, principal) == ELFSPLIT_RIGHTS_PRINCIPAL);
 static_assert(offsetof(struct elfsplit_rights, next) == ELFSPLIT_RIGHTS_NEXT);
 static_assert(offsetof(struct elfsplit_rights, lines) == ELFSPLIT_RIGHTS_LINES);
+static_assert(offsetof(struct elfsplit_rights, key) == ELFSPLIT_RIGHTS_KEY);
+static_assert(offsetof(struct elfsplit_rights, is_common) == ELFSPLIT_RIGHTS_IS_COMMON);
 static_assert(offsetof(struct elfsplit_rights, bytes) == ELFSPLIT_RIGHTS_BYTES);
 static_assert(offsetof(struct elfsplit_call, registers) == ELFSPLIT_CALL_REGISTERS);
 static_assert(offsetof(struct elfsplit_call, contract) == ELFSPLIT_CALL_CONTRACT);
@@ -241,7 +253,6 @@ static_assert(offsetof(struct elfsplit_call, stack) == ELFSPLIT_CALL_STACK);
 static_assert(offsetof(struct elfsplit_call, target) == ELFSPLIT_CALL_TARGET);
 static_assert(offsetof(struct elfsplit_call, kept) == ELFSPLIT_CALL_KEPT);
 static_assert(sizeof(struct elfsplit_call) == ELFSPLIT_CALL_SIZE);
-static_assert(offsetof(struct elfsplit_entry, depth) == ELFSPLIT_ENTRY_DEPTH);
 static_assert(sizeof(struct elfsplit_entry) == ELFSPLIT_ENTRY_SIZE);
 
 /* The most that one capability covers. */
@@ -261,6 +272,52 @@ static inline unsigned long elfsplit_page_address(unsigned long page)
 static inline u64 elfsplit_shared_of(u64 principal)
 {
 	return principal & ~ELFSPLIT_GLOBAL;
+}
+
+/*
+ * An address and every record of its chain agree in the bits that choose the chain. So if a number for
+ * the principal is flipped into those bits of both, one comparison checks page and principal.
+ *
+ * There are such tags for the first instances and modules since elfsplit.ko was loaded. Any other
+ * principal runs with 0, and its records have the last tag, so their checks take the longer way.
+ */
+#define ELFSPLIT_TAGS_OF_A_KIND	(ELFSPLIT_PAGE_BUCKETS / 2)
+#define ELFSPLIT_NO_TAG		((ELFSPLIT_PAGE_BUCKETS - 1UL) << PAGE_SHIFT)
+
+static __always_inline unsigned long elfsplit_tag_of(u64 principal)
+{
+	u64 instance = principal & ELFSPLIT_GLOBAL, module = principal >> ELFSPLIT_INSTANCE_BITS;
+
+	if (instance)
+		return instance < ELFSPLIT_TAGS_OF_A_KIND ? instance << PAGE_SHIFT : 0;
+	return module - 1 < ELFSPLIT_TAGS_OF_A_KIND - 2 ? (ELFSPLIT_TAGS_OF_A_KIND + module) << PAGE_SHIFT : 0;
+}
+
+/* isolate_principal.c */
+
+DECLARE_PER_CPU(u64, elfsplit_principal);
+DECLARE_PER_CPU(unsigned long, elfsplit_tag);
+
+int elfsplit_follow_principals(void);
+void elfsplit_leave_principals(void);
+
+static __always_inline u64 elfsplit_running_principal(void)
+{
+	return raw_cpu_read(elfsplit_principal);
+}
+
+static __always_inline void elfsplit_set_cpu_principal(u64 principal)
+{
+	this_cpu_write(elfsplit_principal, principal);
+	this_cpu_write(elfsplit_tag, elfsplit_tag_of(principal));
+}
+
+/* The task's own comes first: a switch or an interrupt after that sets the CPU's to the same. */
+static __always_inline void elfsplit_set_principal(u64 principal)
+{
+	WRITE_ONCE(elfsplit_thread()->principal, principal);
+	barrier();
+	elfsplit_set_cpu_principal(principal);
 }
 
 /* Whether a principal may use what a holder has. */
@@ -349,8 +406,10 @@ static __always_inline struct elfsplit_mark_link **elfsplit_marks_at(unsigned lo
 	return &elfsplit_marks[hash_32(address, ELFSPLIT_MARK_BITS)];
 }
 
-#define elfsplit_for_each_link(link, address) \
-	for (link = READ_ONCE(*elfsplit_marks_at(address)); link; link = link->next)
+/* No chain is empty while a module is isolated. */
+#define elfsplit_for_each_link(link, address)						\
+	for (bool goes_on = (link = READ_ONCE(*elfsplit_marks_at(address)), true); goes_on;	\
+	     goes_on = (link = READ_ONCE(link->next)))
 
 /* Puts a mark in a link, unless that is in use. */
 static __always_inline bool elfsplit_claim_link(struct elfsplit_mark_link *link, const struct elfsplit_mark *mark)
@@ -396,11 +455,12 @@ int elfsplit_add_mark(struct elfsplit_mark *mark);
 void elfsplit_remove_marks(unsigned long address, enum elfsplit_capability kind, u64 detail, u64 shared);
 void elfsplit_remove_mark(const struct elfsplit_mark *mark);
 void elfsplit_drop_marks(u64 shared);
+void elfsplit_marks_init(void);
 void elfsplit_marks_exit(void);
 
 #define elfsplit_for_each_mark(mark, address, kind)						\
 	for (const struct elfsplit_mark_link *link = READ_ONCE(*elfsplit_marks_at(address));	\
-	     link; link = link->next)								\
+	     link; link = READ_ONCE(link->next))						\
 		if (elfsplit_read_mark(link, address, kind, &(mark)))
 
 /* isolate_verbs.c */

@@ -77,6 +77,7 @@ ELFSPLIT_EXPORT(revoke_members);
 ELFSPLIT_EXPORT(grant_memory);
 ELFSPLIT_EXPORT(take_memory);
 ELFSPLIT_EXPORT(give_memory);
+ELFSPLIT_EXPORT(drop_memory);
 ELFSPLIT_EXPORT(check_ref);
 ELFSPLIT_EXPORT(grant_ref);
 ELFSPLIT_EXPORT(give_ref);

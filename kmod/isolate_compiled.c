@@ -5,6 +5,7 @@
  */
 
 #include "isolate_lines.h"
+#include "isolate_references.h"
 
 /* The format gives a stub's frame this size. It is a struct elfsplit_call from the registers on. */
 #define STUB_FRAME_SIZE 240
@@ -72,70 +73,6 @@ ROUTINE(u64, page_address, unsigned long page)
 	return elfsplit_page_address(page);
 }
 
-/* As elfsplit_read_mark(), without the copy. */
-static __always_inline bool is_reference(const struct elfsplit_mark_link *link, unsigned long address, u64 type)
-{
-	unsigned long version = link->version;
-
-	smp_rmb();
-	if (unlikely(link->mark.address != address))
-		return false;
-	smp_rmb();
-	if (unlikely(link->reference != type) || unlikely(link->mark.holder != elfsplit_running_principal()))
-		return false;
-	smp_rmb();
-	return likely(link->version == version);
-}
-
-/* That an unused link matches NULL does no harm: a check of NULL succeeds. */
-static __always_inline bool has_reference(unsigned long address, u64 type)
-{
-	const struct elfsplit_mark_link *link;
-
-	elfsplit_for_each_link(link, address) {
-		if (is_reference(link, address, type))
-			return true;
-	}
-	return false;
-}
-
-static __always_inline bool grant_reference(unsigned long address, u64 type)
-{
-	struct elfsplit_mark mark = { address, elfsplit_running_principal(), type, ELFSPLIT_REFERENCE };
-	struct elfsplit_mark_link *link, *unused = NULL;
-
-	/* Also what looks like the global principal in its lower half. */
-	if (unlikely(address - 1 >= -MAX_ERRNO - 1UL) || unlikely((u32)mark.holder == U32_MAX))
-		return false;
-	elfsplit_for_each_link(link, address) {
-		if (likely(!link->mark.address))
-			unused = link;
-		else if (unlikely(link->mark.address == address))
-			return false;
-	}
-	return likely(unused) && elfsplit_claim_link(unused, &mark);
-}
-
-/* Only if the principal's is the one mark at this address. */
-static __always_inline bool give_reference(unsigned long address, u64 type)
-{
-	struct elfsplit_mark_link *link, *other;
-
-	elfsplit_for_each_link(link, address) {
-		if (unlikely(link->mark.address != address))
-			continue;
-		for (other = link->next; unlikely(other); other = other->next) {
-			if (other->mark.address == address)
-				return false;
-		}
-		if (!is_reference(link, address, type))
-			return false;
-		elfsplit_free_link(link, address);
-		return true;
-	}
-	return false;
-}
-
 static __always_inline bool take_memory(unsigned long start, unsigned long size)
 {
 	if (!elfsplit_is_lines(start, size))
@@ -150,9 +87,10 @@ VERB(revoke_range, elfsplit_revoke_quickly(a, b))
 VERB(grant_memory, elfsplit_grant_quickly(elfsplit_running_principal(), a, b, true))
 VERB(take_memory, take_memory(a, b))
 VERB(give_memory, elfsplit_give_quickly(elfsplit_running_principal(), a, b))
-VERB(check_ref, has_reference(a, b))
-VERB(grant_ref, grant_reference(a, b))
-VERB(give_ref, give_reference(a, b))
+VERB(drop_memory, elfsplit_drop_quickly(elfsplit_running_principal(), a, b))
+VERB(check_ref, elfsplit_has_reference(a, b))
+VERB(grant_ref, elfsplit_grant_reference(a, b))
+VERB(give_ref, elfsplit_give_reference(a, b))
 
 /* Several operations on members of one structure, which follow each other from op on. */
 #define MEMBERS(name, quickly)									\

@@ -15,6 +15,8 @@
 
 /* A word whose bits are set from this one on; for 64, none. */
 extern const u64 elfsplit_bits_from[65];
+/* The complements of those. */
+extern const u64 elfsplit_bits_below[65];
 extern struct elfsplit_rights elfsplit_no_rights;
 
 static __always_inline struct elfsplit_rights **elfsplit_chain_of(unsigned long address)
@@ -60,7 +62,7 @@ struct elfsplit_lines {
 /* So many lines, up to 64, from that of an address on. */
 static __always_inline struct elfsplit_lines elfsplit_lines_at(unsigned long start, unsigned long count)
 {
-	struct elfsplit_lines lines = { ~elfsplit_bits_from[count] };
+	struct elfsplit_lines lines = { elfsplit_bits_below[count] };
 
 	asm("shld %%cl, %0, %1; shl %%cl, %0" : "+r" (lines.first), "+r" (lines.second) : "c" (start / ELFSPLIT_LINE) : "cc");
 	return lines;
@@ -186,7 +188,7 @@ static __always_inline bool elfsplit_give_quickly(u64 holder, unsigned long star
 
 	if (!own)
 		return false;
-	size = *elfsplit_extent_at(own, start);
+	size = READ_ONCE(*elfsplit_extent_at(own, start));
 	if (unlikely(size < least) || !elfsplit_is_lines(start, size))
 		return false;
 	lines = elfsplit_lines_at(start, size / ELFSPLIT_LINE);
@@ -200,6 +202,18 @@ static __always_inline bool elfsplit_give_quickly(u64 holder, unsigned long star
 	}
 	*elfsplit_extent_at(own, start) = 0;
 	elfsplit_clear_bits(&own->lines, lines.first);
+	return true;
+}
+
+/* Takes the right to free an allocation of at least this size from its holder. */
+static __always_inline bool elfsplit_drop_quickly(u64 holder, unsigned long start, unsigned long least)
+{
+	struct elfsplit_rights *own = elfsplit_record_of(holder, start & PAGE_MASK);
+	u32 *extent = elfsplit_extent_at(own, start);
+
+	if (unlikely(start % ELFSPLIT_LINE) || unlikely(own->needs_lock) || unlikely(least - 1 >= *extent))
+		return false;
+	*extent = 0;
 	return true;
 }
 

@@ -22,10 +22,13 @@
 /* Every chain ends in this, which spares the check of a store a test for an empty one. */
 struct elfsplit_rights elfsplit_no_rights = { .page = BIT(63), .key = BIT(63), .is_common = true, .needs_lock = true };
 
-#define FROM_4(bit)	U64_MAX << (bit), U64_MAX << ((bit) + 1), U64_MAX << ((bit) + 2), U64_MAX << ((bit) + 3)
-#define FROM_16(bit)	FROM_4(bit), FROM_4((bit) + 4), FROM_4((bit) + 8), FROM_4((bit) + 12)
+#define BELOW_4(not, bit)	not(BIT_ULL(bit) - 1), not(BIT_ULL((bit) + 1) - 1), \
+				not(BIT_ULL((bit) + 2) - 1), not(BIT_ULL((bit) + 3) - 1)
+#define BELOW_16(not, bit)	BELOW_4(not, bit), BELOW_4(not, (bit) + 4), BELOW_4(not, (bit) + 8), \
+				BELOW_4(not, (bit) + 12)
+#define BELOW_64(not)		BELOW_16(not, 0), BELOW_16(not, 16), BELOW_16(not, 32), BELOW_16(not, 48), not(U64_MAX)
 
-const u64 elfsplit_bits_from[65] = { FROM_16(0), FROM_16(16), FROM_16(32), FROM_16(48), 0 };
+const u64 elfsplit_bits_below[65] = { BELOW_64() }, elfsplit_bits_from[65] = { BELOW_64(~) };
 
 /* A chain, and the slots and flags in it, change under its lock with interrupts off. */
 struct elfsplit_rights *elfsplit_pages[ELFSPLIT_PAGE_BUCKETS];

@@ -4,7 +4,7 @@
  * lacks something, or another error.
  */
 
-#include "isolation.h"
+#include "isolate_references.h"
 
 /* Whether the principal must have the capability, all lose it, and one gets it. */
 #define NEEDS(verb)	(BIT(verb) & (BIT(ELFSPLIT_CHECK) | BIT(ELFSPLIT_GIVE) | BIT(ELFSPLIT_SHARE)))
@@ -92,6 +92,12 @@ static noinline int on_memory(const struct elfsplit_call *call, enum elfsplit_ve
 {
 	if (start == (unsigned long)ZERO_SIZE_PTR)
 		return 0;
+	if (verb == ELFSPLIT_DROP) {
+		if (elfsplit_extent_for(elfsplit_running_principal(), start) < max(size, 1UL))
+			return -EPERM;
+		elfsplit_revoke_extent(start);
+		return 0;
+	}
 	if (NEEDS(verb)) {
 		unsigned long extent = elfsplit_extent_for(elfsplit_running_principal(), start);
 
@@ -136,6 +142,8 @@ static bool has_mark(u64 holder, enum elfsplit_capability kind, unsigned long ad
 
 static noinline int on_reference(enum elfsplit_verb verb, unsigned long address, u64 type)
 {
+	if (verb == ELFSPLIT_GRANT && elfsplit_grant_reference(address, type))
+		return 0;
 	if (verb == ELFSPLIT_LEND)
 		return lend(ELFSPLIT_REFERENCE, address, type);
 	if (verb == ELFSPLIT_DROP)

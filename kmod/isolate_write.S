@@ -119,8 +119,10 @@ DIRECT_START __elfsplit_write_\size
 	jne	.Lrecord\size
 
 .Lframes\size:
+	.if \size > 1
 	test	$(\size - 1), %r11b
 	jnz	.Lslowly\size
+	.endif
 	/* Two registers and a return address lie below the module's frames. */
 	lea	24(%rsp), %rcx
 	cmp	%rcx, %r11

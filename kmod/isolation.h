@@ -338,7 +338,8 @@ static __always_inline u64 elfsplit_load(unsigned long address, unsigned long si
 {
 	u64 value = 0;
 
-	if (address < PAGE_OFFSET)
+	/* A fault in the lower half would be an oops, whatever the exception table says. */
+	if (unlikely((long)address >= 0))
 		return 0;
 #define ELFSPLIT_TRY(instruction) \
 	asm volatile("1: " instruction "\n2:" _ASM_EXTABLE(1b, 2b) : "+r" (value) : "r" (address) : "memory")
@@ -445,7 +446,7 @@ static __always_inline bool elfsplit_read_mark(const struct elfsplit_mark_link *
 
 	if (smp_load_acquire(&link->mark.address) != address || link->mark.kind != kind)
 		return false;
-	*mark = link->mark;
+	*mark = (struct elfsplit_mark){ address, link->mark.holder, link->mark.detail, kind };
 	/* The copy comes before the second look. */
 	smp_rmb();
 	return READ_ONCE(link->version) == version && address + 1 > 1;

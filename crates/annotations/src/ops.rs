@@ -68,7 +68,8 @@ pub enum Verb {
     Share,
     /// This call alone gets it.
     Lend,
-    /// The principal loses it, and the others keep theirs.
+    /// The principal loses it, and the others keep theirs. Of memory, it must have the right to
+    /// free it, and loses only that.
     Drop,
 }
 
@@ -155,6 +156,11 @@ impl Op {
         };
         let code = Self::code_of(Verb::Grant, capability);
         [address.clone(), Self { code, to: 0, left: to, offset: 0, constant, ..address }]
+    }
+
+    /// Whether version 1 of the isolated format has it.
+    pub fn is_in_first_format(&self) -> bool {
+        self.code != Self::code_of(Verb::Drop, Capability::Memory)
     }
 
     /// Whether it does more than compute.

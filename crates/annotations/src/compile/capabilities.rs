@@ -113,8 +113,10 @@ impl<'t> Builder<'_, 't> {
         if verb == Some(Verb::Lend) && !can_be_lent {
             return Err(at.error("only write, object, members, percpu and ref can be lent"));
         }
-        if verb == Some(Verb::Drop) && capability != Capability::Reference {
-            return Err(at.error("only ref can be dropped"));
+        if verb == Some(Verb::Drop)
+            && !matches!(capability, Capability::Reference | Capability::Memory)
+        {
+            return Err(at.error("only ref and memory can be dropped"));
         }
         verb.map(|verb| self.act(Op::code_of(verb, capability), subject, detail, at)).transpose()
     }

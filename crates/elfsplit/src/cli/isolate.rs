@@ -23,7 +23,7 @@ pub struct Args {
     /// Refuse nothing, and let the module log and go on where it would be stopped
     #[arg(long)]
     audit: bool,
-    /// Compile no contract: the module is smaller and slower, and in version 1 of the format
+    /// Compile no contract: the module is smaller and slower
     #[arg(long)]
     interpret: bool,
     /// Has no effect: the same input always gives the same bytes

@@ -39,6 +39,8 @@ pub(super) fn add(
     let (counts, labels) = pass::apply(program, survey, &stubs)?;
 
     let programs = plan.crossings.iter().flat_map(|it| [&it.contract.pre, &it.contract.post]);
+    let is_old = programs.clone().chain([&load]).flatten().all(Op::is_in_first_format);
+    let version = if options.interpreted && is_old { 1 } else { 2 };
     let mut writer = Writer {
         first_text: first_op + programs.chain([&load]).map(|ops| size_of(ops)).sum::<usize>(),
         first_pointer: plan
@@ -58,14 +60,7 @@ pub(super) fn add(
     let first = writer.place_program(&load, 0);
     let sizes = [plan.crossings.len() as u32, survey.left_alone.len() as u32];
     writer.bytes(MAGIC);
-    writer.words(&[
-        if options.interpreted { 1 } else { 2 },
-        options.audit.into(),
-        sizes[0],
-        sizes[1],
-        first,
-        0,
-    ]);
+    writer.words(&[version, options.audit.into(), sizes[0], sizes[1], first, 0]);
     writer.pointer(Some(state.into()));
     let mut labels = labels.into_iter();
     for crossing in &plan.crossings {
@@ -76,7 +71,7 @@ pub(super) fn add(
     }
     writer.ops(&load, None);
     for (index, Crossing { contract, .. }) in plan.crossings.iter().enumerate() {
-        let own = (!options.interpreted).then_some(HEADER_SIZE + index * CONTRACT_SIZE);
+        let own = (version > 1).then_some(HEADER_SIZE + index * CONTRACT_SIZE);
         [&contract.pre, &contract.post].into_iter().for_each(|ops| writer.ops(ops, own));
     }
     let texts = std::mem::take(&mut writer.texts);

@@ -32,7 +32,7 @@ pub struct IsolateOptions {
     pub annotations: Annotations,
     /// Whether the module only logs what it would be stopped for. Nothing is refused then.
     pub audit: bool,
-    /// Whether to compile no contract, and write version 1 of the format: smaller, and slower.
+    /// Whether to compile no contract, which makes the module smaller and slower.
     pub interpreted: bool,
 }
 

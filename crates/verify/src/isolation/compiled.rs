@@ -34,13 +34,14 @@ const FUNCTIONS: [(u8, i64, &str); 5] = [
     (13, 8, "__elfsplit_load_8"),
     (19, 0, "__elfsplit_page_address"),
 ];
-const VERBS: [(&[u8], &str); 9] = [
+const VERBS: [(&[u8], &str); 10] = [
     (&[64, 65], "__elfsplit_check_range"),
     (&GRANT_RANGE, "__elfsplit_grant_range"),
     (&REVOKE_RANGE, "__elfsplit_revoke_range"),
     (&[74], "__elfsplit_grant_memory"),
     (&[82], "__elfsplit_take_memory"),
     (&[90], "__elfsplit_give_memory"),
+    (&[122], "__elfsplit_drop_memory"),
     (&[68], "__elfsplit_check_ref"),
     (&[76], "__elfsplit_grant_ref"),
     (&[92], "__elfsplit_give_ref"),
@@ -234,7 +235,9 @@ impl Code {
         let with_constant = |code, constant| (op.code, op.right, b) == (code, ZERO, constant);
         let computed = arithmetic(op.code).map(|code| [&second[..], &code].concat());
         let function = FUNCTIONS.iter().find(|it| with_constant(it.0, it.1));
-        if let Some(code) = computed.or(with_constant(14, 32).then(|| vec![0x48, 0x63, 0xff])) {
+        let signed = with_constant(14, 32).then(|| vec![0x48, 0x63, 0xff]);
+        let unsigned = with_constant(5, 0xffff_ffff).then(|| vec![0x89, 0xff]);
+        if let Some(code) = signed.or(unsigned).or(computed) {
             self.set_rdi(op.left, op.offset);
             self.bytes([code, access(RDI, op.to, true)].concat());
             self.rdi = Some(op.to);

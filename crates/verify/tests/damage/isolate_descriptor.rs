@@ -13,7 +13,7 @@ pub fn word(image: &Image, at: At) -> i64 {
     u32::from_le_bytes(*image.bytes_from(at).first_chunk().unwrap()).into()
 }
 
-fn contract_of(image: &Image, import: &str) -> At {
+pub fn contract_of(image: &Image, import: &str) -> At {
     image.relocs_in(DESCRIPTOR).iter().find(|it| it.symbol == import).unwrap().field.plus(-8)
 }
 
@@ -31,7 +31,8 @@ fn a_damaged_header_is_found() {
     expect_all(
         sample.output.section(DESCRIPTOR),
         &[
-            (8, &[2], "it has another magic or version"),
+            (8, &[3], "it has another magic or version"),
+            (8, &[2], "a number is out of range"),
             (12, &[2], "it has unknown flags"),
             (16, &[1], "a program is not where it must be"),
             (20, &[1], "an address is a number"),

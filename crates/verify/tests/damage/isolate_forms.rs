@@ -11,9 +11,12 @@ use crate::sample::{Sample, assemble, isolating};
 const MARKED_MOVE: &[u8] = &[0xb8, 0x78, 0x56, 0x34, 0x12];
 const NO_STORE_CHECK: Violation = Violation::MissingCheck(Check::Store);
 
+/// In version 1 of the format.
 pub fn sample() -> Sample {
     static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
-        Sample::isolated(Series::V6_1, assemble("isolate_forms"), &isolating(Series::V6_1))
+        let mut options = isolating(Series::V6_1);
+        options.interpreted = true;
+        Sample::isolated(Series::V6_1, assemble("isolate_forms"), &options)
     });
     SAMPLE.clone()
 }

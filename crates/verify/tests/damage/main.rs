@@ -7,6 +7,7 @@ mod good;
 mod hardening;
 mod image;
 mod isolate;
+mod isolate_compiled;
 mod isolate_descriptor;
 mod isolate_forms;
 mod pic;

@@ -45,16 +45,18 @@ const ARITHMETIC: [(Code, &[&[u8]]); 11] = [
     (Code::Below, &[COMPARE, &[0x40, 0x0f, 0x92, 0xc7], WIDEN]),
     (Code::Equal, &[COMPARE, &[0x40, 0x0f, 0x94, 0xc7], WIDEN]),
 ];
-/// `mov %esi, %ecx`, `cmp %rsi, %rdi`, `movzbl %dil, %edi`, `movslq %edi, %rdi`, `test %rdi, %rdi`
+/// `mov %esi, %ecx`, `cmp %rsi, %rdi`, `movzbl %dil, %edi`, `test %rdi, %rdi`
 const COUNT: &[u8] = &[0x89, 0xf1];
 const COMPARE: &[u8] = &[0x48, 0x39, 0xf7];
 const WIDEN: &[u8] = &[0x40, 0x0f, 0xb6, 0xff];
-const EXTEND_SIGN: &[u8] = &[0x48, 0x63, 0xff];
 const TEST: &[u8] = &[0x48, 0x85, 0xff];
+/// What an `int` argument takes, by code and B: `movslq %edi, %rdi` and `mov %edi, %edi`.
+const NARROWINGS: [(Code, i64, &[u8]); 2] =
+    [(Code::ExtendSign, 32, &[0x48, 0x63, 0xff]), (Code::And, 0xffff_ffff, &[0x89, 0xff])];
 const IF_ZERO: u8 = 0x84;
 const UNLESS_ZERO: u8 = 0x85;
 
-const ROUTINES: [(Verb, Capability, &str); 12] = [
+const ROUTINES: [(Verb, Capability, &str); 13] = [
     (Verb::Check, Capability::Write, "check_range"),
     (Verb::Check, Capability::Object, "check_range"),
     (Verb::Grant, Capability::Write, "grant_range"),
@@ -64,6 +66,7 @@ const ROUTINES: [(Verb, Capability, &str); 12] = [
     (Verb::Grant, Capability::Memory, "grant_memory"),
     (Verb::Take, Capability::Memory, "take_memory"),
     (Verb::Give, Capability::Memory, "give_memory"),
+    (Verb::Drop, Capability::Memory, "drop_memory"),
     (Verb::Check, Capability::Reference, "check_ref"),
     (Verb::Grant, Capability::Reference, "grant_ref"),
     (Verb::Give, Capability::Reference, "give_ref"),
@@ -209,14 +212,14 @@ impl Emitter<'_, '_, '_> {
         let arithmetic = ARITHMETIC.iter().find(|it| op.code == it.0 as u8);
         let verb = ROUTINES.iter().find(|it| op.code == Op::code_of(it.0, it.1));
         let load = LOADS.iter().find(|it| is(Code::Load, it.0)).map(|it| it.1);
-        if let Some((_, instructions)) = arithmetic {
+        if let Some(narrowing) = NARROWINGS.iter().find(|it| is(it.0, it.1)) {
+            self.set_rdi(op.left, op.offset);
+            self.asm.plain(narrowing.2);
+            self.result(RDI, op);
+        } else if let Some((_, instructions)) = arithmetic {
             self.set_rdi(op.left, op.offset);
             self.value(RSI, op.right, b);
             instructions.iter().for_each(|bytes| _ = self.asm.plain(bytes));
-            self.result(RDI, op);
-        } else if is(Code::ExtendSign, 32) {
-            self.set_rdi(op.left, op.offset);
-            self.asm.plain(EXTEND_SIGN);
             self.result(RDI, op);
         } else if let Some(name) = load.or(is(Code::PageAddress, 0).then_some("page_address")) {
             self.set_rdi(op.left, op.offset);

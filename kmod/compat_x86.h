@@ -23,7 +23,7 @@
 #endif
 
 /* Whether modules can be isolated. Kbuild has the same condition. */
-#ifdef CONFIG_SPLIT_KERNEL
+#if defined(CONFIG_SPLIT_KERNEL) && !defined(CONFIG_SPLIT_WRITER_SETS)
 #define ELFSPLIT_ISOLATES	0
 #else
 #define ELFSPLIT_ISOLATES	1

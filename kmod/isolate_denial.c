@@ -12,7 +12,7 @@
 #include <linux/blkdev.h>
 #include <linux/jhash.h>
 
-#include "isolation.h"
+#include "writers.h"
 
 #define CONTEXT_MASK (NMI_MASK | HARDIRQ_MASK | SOFTIRQ_OFFSET)
 
@@ -128,3 +128,25 @@ void elfsplit_deny(int check, unsigned long ip, const struct elfsplit_contract *
 	elfsplit_set_cpu_principal(0);
 	elfsplit_stop(check, ip, cause, NULL);
 }
+
+#ifdef CONFIG_SPLIT_WRITER_SETS
+
+/*
+ * The kernel, at ip, was to call what a module answers for. No frame is given up, since the kernel's
+ * may hold locks: the caller only leaves that call out, if this returns true.
+ */
+bool elfsplit_deny_kernel(struct elfsplit_isolated *isolated, unsigned long ip, const char *cause,
+			  bool is_atomic)
+{
+	atomic_long_inc(&isolated->violations);
+	if (isolated->descriptor->audits) {
+		log_once(isolated, ELFSPLIT_CHECK_CALL, ip, NULL, cause);
+		return false;
+	}
+	elfsplit_fail_call(ELFSPLIT_CHECK_CALL, ip, cause);
+	if (is_atomic || (current->flags & PF_KTHREAD))
+		disable(isolated);
+	return true;
+}
+
+#endif

@@ -6,9 +6,9 @@
 #include <linux/uaccess.h>
 
 #include "elfsplit.h"
-#include "isolation.h"
 #include "moving.h"
 #include "views.h"
+#include "writers.h"
 
 /* Three lists of a page each, and the counters. */
 #define FIXED_SIZE	(4 * PAGE_SIZE)
@@ -220,6 +220,9 @@ static void add_isolated(struct text *text)
 {
 	const struct elfsplit_isolated *isolated;
 
+	if (IS_ENABLED(CONFIG_SPLIT_WRITER_SETS))
+		add(text, "writer sets: checked=%lu notes=%u/%u\n", elfsplit_count_checked_words(),
+		    elfsplit_count_notes(), 1 << ELFSPLIT_NOTE_BITS);
 	add(text, "capability pages: %ld\n", atomic_long_read(&elfsplit_rights_count));
 	list_for_each_entry(isolated, &elfsplit_isolated_modules, link) {
 		const char *mode = isolated->descriptor->audits ? "audit" : "enforce";

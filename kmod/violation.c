@@ -67,19 +67,26 @@ static void leave_sections(int preempt_count_before, int rcu_depth_before)
 	__preempt_count_add(preempt_count_before - preempt_count());
 }
 
+/* Logs and counts a call that does not go on, and kills the process that has made it, if any. */
+void elfsplit_fail_call(int check, unsigned long ip, const char *cause)
+{
+	bool ends_task = in_task() && !(current->flags & PF_KTHREAD) && !is_idle_task(current);
+
+	report(check, ip, cause, ends_task ? "the call fails and the process is killed" : "the call fails");
+	if (ends_task)
+		send_sig(SIGKILL, current, 1);
+}
+
 /* Runs in place of the function that the checkpoint's caller called. */
 u64 elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
 			const struct elfsplit_checkpoint *checkpoint)
 {
 	/* Logging may enter a hardened console driver, which reuses the checkpoint. */
 	struct elfsplit_checkpoint entry = *checkpoint;
-	bool ends_task = in_task() && !(current->flags & PF_KTHREAD) && !is_idle_task(current);
 
 	if (ELFSPLIT_MOVES)
 		give_stacks(entry.skipped_stacks);
-	report(check, ip, cause, ends_task ? "the call fails and the process is killed" : "the call fails");
-	if (ends_task)
-		send_sig(SIGKILL, current, 1);
+	elfsplit_fail_call(check, ip, cause);
 	leave_sections(entry.preempt_count, entry.rcu_depth);
 	if (!arch_irqs_disabled_flags(entry.irq_flags))
 		local_irq_enable();

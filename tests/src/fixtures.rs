@@ -33,6 +33,14 @@ pub fn split_kernel() -> &'static Kernel {
     &KERNEL
 }
 
+/// The same with writer sets, which is a build of its own.
+pub fn writer_sets_kernel() -> &'static Kernel {
+    static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
+        SplitKernelBuild::new(&cache(), elfsplit_binary()).writer_sets(true).run().or_fail()
+    });
+    &KERNEL
+}
+
 /// The user's cache, with its notices on standard error.
 pub fn cache() -> Cache {
     Cache::open().or_fail().on_notice(|notice| eprintln!("{notice}"))

@@ -23,6 +23,7 @@ pub use checks::{assert_all_ok, run_checks};
 pub use fixtures::{
     c_program, c_program_for, cache, elfsplit_binary, guest_with_elfsplit, mips_kernel, module_of,
     partition_binary, split_kernel, stock_kernel, stock_module, test_module, test_modules,
+    writer_sets_kernel,
 };
 pub use frontier::{Point, frontier, solved_kernel};
 pub use host::{OrFail, run_on_host, scratch_folder, succeeded};

@@ -11,7 +11,7 @@
 //!
 //! | to | call |
 //! |---|---|
-//! | harden | [`split`], [`split_kernel`] |
+//! | harden | [`split`], [`split_kernel`], [`split_kernel_with_writer_sets`] |
 //! | harden objects before their link | [`split_object`], [`prologues`], [`twin_versions`] |
 //! | move | [`pic()`] |
 //! | confine | [`isolate()`] |
@@ -44,8 +44,9 @@ pub mod sign;
 pub mod steps;
 
 use elfmodel::container::strip_signature;
-use elfmodel::elf::Object;
+use elfmodel::elf::{Layout, Object};
 use rewrite::split::{self as pass, Request};
+use x86rewrite::passes::kernel::writers;
 
 pub use annotations::{Annotations, Error as AnnotationError};
 pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
@@ -61,7 +62,10 @@ pub use objects::{prologues, split_object, twin_versions};
 pub use options::SplitOptions;
 pub use pic::{PicOptions, pic};
 pub use profile;
-pub use report::{GotForm, Instrumented, Isolated, LeftAlone, Moved, Report, UsedAnnotation};
+pub use report::{
+    GotForm, Instrumented, Isolated, LeftAlone, Moved, Report, UntracedCall, UsedAnnotation,
+    WriterSets,
+};
 pub use rewrite::split::{Hardenings, Stage};
 pub use x86rewrite::passes::pic::Rerandomization;
 
@@ -82,6 +86,15 @@ pub fn split(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
 /// Splits a whole kernel: the `vmlinux.o` of a tree that has `kernel/split.patch`.
 pub fn split_kernel(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
     split_with(machine::split_kernel, bytes, options)
+}
+
+/// The same for an x86-64 kernel with `CONFIG_SPLIT_WRITER_SETS`, whose indirect calls it checks.
+pub fn split_kernel_with_writer_sets(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
+    Layout::of(bytes)?.require_x86("split --writer-sets")?;
+    let (checked, outcome) = writers::insert(bytes, &|names| options.exclusion(names))?;
+    let mut split = split_kernel(&checked.write()?, options)?;
+    split.report = split.report.with_writer_sets(&checked, outcome);
+    Ok(split)
 }
 
 fn split_with(

@@ -4,6 +4,7 @@ use elfmodel::elf::Object;
 use mipsrewrite::passes::got;
 use rewrite::split::{Hardenings, Outcome, Reason};
 use serde::Serialize;
+use x86rewrite::passes::kernel::writers;
 use x86rewrite::passes::{pic, split};
 
 /// What was done to one object. After [`relift`](crate::relift) the counts are zero.
@@ -54,6 +55,9 @@ pub struct Report {
     /// What [`isolate`](crate::isolate()) did. In audit mode it leaves alone what it cannot check.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub isolated: Option<Isolated>,
+    /// What [`split_kernel_with_writer_sets`](crate::split_kernel_with_writer_sets) did besides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer_sets: Option<WriterSets>,
     /// What one of the [`steps`](crate::steps) did. It leaves alone what it would break.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<crate::steps::Changes>,
@@ -131,6 +135,36 @@ pub struct Isolated {
     pub conflicts: Vec<String>,
     /// The functions whose address is taken and that only the module may call.
     pub unannotated_entries: Vec<String>,
+}
+
+/// What became of a kernel's indirect calls and jumps. Each counts once, for both copies.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct WriterSets {
+    /// All of them, apart from jumps through tables and paravirtual calls.
+    pub calls: usize,
+    /// Those whose target is, on every path, a constant or a word that is checked.
+    pub checked: usize,
+    /// Those whose target is always a constant, or from read-only data.
+    pub constant: usize,
+    /// The loads that got a check.
+    pub checked_loads: usize,
+    /// The stores of a function's address that the kernel notes as its own.
+    pub noted_stores: usize,
+    /// All other calls.
+    pub untraced: Vec<UntracedCall>,
+}
+
+/// An indirect call whose target may come from a word that is not checked.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct UntracedCall {
+    /// Its function and offset in the input.
+    pub place: String,
+    /// A word for the reason, for programs. `docs/writer-sets.md` lists them.
+    pub kind: &'static str,
+    /// The reason, for people.
+    pub reason: String,
 }
 
 /// An annotation that a module needed.
@@ -223,6 +257,28 @@ impl Report {
                 plt_entries,
                 variables,
                 unencrypted,
+            }),
+            ..self
+        }
+    }
+
+    /// `checked` is what the split was given.
+    pub(crate) fn with_writer_sets(self, checked: &Object, outcome: writers::Outcome) -> Self {
+        let entry = |writers::Untraced { place, gap }| UntracedCall {
+            place,
+            kind: gap.key(),
+            reason: gap.to_string(),
+        };
+        Self {
+            code_bytes_before: outcome.code_before,
+            dropped_sections: Self::new(checked, false).dropped_sections,
+            writer_sets: Some(WriterSets {
+                calls: outcome.checked + outcome.constant + outcome.untraced.len(),
+                checked: outcome.checked,
+                constant: outcome.constant,
+                checked_loads: outcome.loads,
+                noted_stores: outcome.stores,
+                untraced: outcome.untraced.into_iter().map(entry).collect(),
             }),
             ..self
         }

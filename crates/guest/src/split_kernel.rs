@@ -15,6 +15,7 @@ const PATCH: &str = include_str!("../kernel/split.patch");
 const SMALL_CONFIG: &str = include_str!("../kernel/small.config");
 const X86_CONFIG: &str = include_str!("../kernel/x86.config");
 const MIPS_CONFIG: &str = include_str!("../kernel/mips.config");
+const WRITER_SETS_CONFIG: &str = include_str!("../kernel/writer-sets.config");
 const PACKAGE: &str = "linux-source-6.12";
 
 /// In the build folder: the source, and the patch that it has.
@@ -30,6 +31,7 @@ pub struct SplitKernelBuild {
     architecture: Architecture,
     folder: Option<PathBuf>,
     configs: Vec<PathBuf>,
+    has_writer_sets: bool,
 }
 
 impl SplitKernelBuild {
@@ -42,6 +44,7 @@ impl SplitKernelBuild {
             architecture,
             folder: None,
             configs: Vec::new(),
+            has_writer_sets: false,
         }
     }
 
@@ -55,6 +58,11 @@ impl SplitKernelBuild {
         Self { architecture, ..self }
     }
 
+    /// Whether isolated modules can load, and the kernel checks its calls through their memory.
+    pub fn writer_sets(self, has_writer_sets: bool) -> Self {
+        Self { has_writer_sets, ..self }
+    }
+
     /// Lays the options in this file over the configuration so far.
     pub fn config(mut self, file: impl Into<PathBuf>) -> Self {
         self.configs.push(file.into());
@@ -66,6 +74,7 @@ impl SplitKernelBuild {
         let config = self.wishes()?;
         Tool::FOR_KERNELS.into_iter().try_for_each(|tool| tool.path().map(drop))?;
         self.architecture.cross_compiler().map(Tool::path).transpose()?;
+        self.has_writer_sets.then(|| Tool::PAHOLE.path()).transpose()?;
         let rewriter = self.rewriter.canonicalize().at(&self.rewriter)?;
         let folder = self.open_folder()?;
         let _lock =
@@ -105,6 +114,12 @@ impl SplitKernelBuild {
             }
         };
         config.add(&text, Path::new(name))?;
+        if self.has_writer_sets {
+            if self.architecture.is_mips() {
+                return Err(Error::BadSetting("writer sets are for x86-64 only".into()));
+            }
+            config.add(WRITER_SETS_CONFIG, Path::new("kernel/writer-sets.config"))?;
+        }
         for file in &self.configs {
             config.add(&fs::read_to_string(file).at(file)?, file)?;
         }
@@ -112,7 +127,9 @@ impl SplitKernelBuild {
     }
 
     fn open_folder(&self) -> Result<PathBuf> {
-        let name = format!("{}split-kernel", self.architecture.tool_prefix());
+        // The two share no object file, so each keeps its own.
+        let variant = if self.has_writer_sets { "-writer-sets" } else { "" };
+        let name = format!("{}split-kernel{variant}", self.architecture.tool_prefix());
         let folder = self.folder.clone().unwrap_or_else(|| self.cache.root().join(name));
         let folder = std::path::absolute(&folder).at(&folder)?;
         let is_plain = |c: char| c.is_alphanumeric() || "/._+-@".contains(c);

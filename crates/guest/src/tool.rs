@@ -24,6 +24,7 @@ impl Tool {
     pub const QEMU: Tool = Tool::new("qemu-system-x86_64", "qemu-system-x86");
     pub const SETPRIV: Tool = Tool::new("setpriv", "util-linux");
 
+    pub const PAHOLE: Tool = Tool::new("pahole", "pahole");
     pub const TAR: Tool = Tool::new("tar", "tar");
     /// What unpacking and building a kernel takes, besides a compiler.
     pub const FOR_KERNELS: [Tool; 6] = [

@@ -36,6 +36,10 @@ pub enum Import {
     Check(&'static str),
     /// In a split kernel: turns the function pointer in `%r11` into its alternate address.
     Alternate,
+    /// With writer sets: loads the function pointer that the register of this name points at.
+    Load(&'static str),
+    /// With writer sets: notes a function pointer that the kernel stores.
+    Note,
     /// Counts a call.
     Probe,
     /// Only shows that the companion can place a module.
@@ -83,6 +87,8 @@ impl Import {
             Self::StackCheck => "stack_check",
             Self::StackClear => "stack_clear",
             Self::Alternate => "alternate",
+            Self::Load(register) => &format!("load_{register}"),
+            Self::Note => "note",
             Self::Call => "call",
             Self::Jump => "jump",
             Self::Probe => "probe",

@@ -50,6 +50,9 @@ pub struct Args {
     /// The input is the vmlinux.o of a split kernel, whose build runs this
     #[arg(long)]
     whole_kernel: bool,
+    /// That kernel has CONFIG_SPLIT_WRITER_SETS: check its indirect calls too
+    #[arg(long, requires = "whole_kernel")]
+    writer_sets: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -71,7 +74,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         _ => Stage::Part,
     };
     let mut done = rewrite::run(&args.files, |bytes| {
-        let split = if args.whole_kernel {
+        let split = if args.writer_sets {
+            elfsplit::split_kernel_with_writer_sets(bytes, &options)?
+        } else if args.whole_kernel {
             elfsplit::split_kernel(bytes, &options)?
         } else {
             elfsplit::split_object(bytes, &options, stage)?
@@ -117,6 +122,16 @@ fn summarize(reports: &[Report]) -> Result<()> {
         count(functions, "function"),
         count(sum(|report| report.gates), "gate"),
     )?;
+    for sets in reports.iter().filter_map(|report| report.writer_sets.as_ref()) {
+        writeln!(
+            std::io::stdout(),
+            "writer sets: of {}, {} checked, {} constant and {} not traced, which --report FILE lists",
+            count(sets.calls, "indirect call"),
+            sets.checked,
+            sets.constant,
+            sets.untraced.len(),
+        )?;
+    }
     let left_alone = reports.iter().flat_map(|report| &report.left_alone);
     rewrite::list_left_alone(left_alone.filter(|function| !function.by_design))
 }

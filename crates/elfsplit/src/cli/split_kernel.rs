@@ -30,6 +30,9 @@ pub struct Args {
     /// Lay the CONFIG_ lines of this file over the small configuration
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
+    /// Let isolated modules load, and check the kernel's calls through what they may write (x86-64)
+    #[arg(long)]
+    writer_sets: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -40,6 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Machine::Mipsel => Architecture::MipsLittle,
         },
     );
+    let build = build.writer_sets(args.writer_sets);
     let build = args.out_dir.into_iter().fold(build, SplitKernelBuild::folder);
     let kernel = args.config.into_iter().fold(build, SplitKernelBuild::config).run()?;
     writeln!(io::stdout(), "{}", kernel.root().display())?;

@@ -13,7 +13,12 @@ use crate::jump_tables::JumpTables;
 
 /// The indices of those functions, some of them more than once.
 pub(super) fn find(program: &Program, graph: &CallGraph, jump_tables: &JumpTables) -> Vec<usize> {
-    let mut entries = named_from_outside(program, graph);
+    [named_from_outside(program, graph), address_taken(program, graph, jump_tables)].concat()
+}
+
+/// The indices of the functions that are exported or have their address taken, some more than once.
+pub fn address_taken(program: &Program, graph: &CallGraph, jump_tables: &JumpTables) -> Vec<usize> {
+    let mut entries = Vec::new();
     for piece in program.piece_ids() {
         let is_trampoline = is_trampoline(program, piece);
         let taken = program

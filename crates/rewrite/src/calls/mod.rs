@@ -8,7 +8,7 @@ mod sites;
 use elfmodel::code::{Label, PieceId, Program};
 use elfmodel::elf::SymbolId;
 
-pub use entries::{lists_exports, pointee};
+pub use entries::{address_taken, lists_exports, pointee};
 pub use sites::is_paravirtual;
 
 use crate::jump_tables::JumpTables;

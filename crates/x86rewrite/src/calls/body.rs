@@ -11,7 +11,7 @@ use rewrite::calls::CallGraph;
 const NEVER_RETURN: [&str; 4] = ["__stack_chk_fail", "fortify_panic", "__fortify_panic", "panic"];
 
 /// Gives the [`Body`] of each function.
-pub(super) struct Bodies<'p> {
+pub(crate) struct Bodies<'p> {
     pub program: &'p Program<'p>,
     pub graph: &'p CallGraph,
     jump_tables: &'p JumpTables,
@@ -45,7 +45,7 @@ impl<'p> Bodies<'p> {
 }
 
 /// A function. A *position* is an index into its instructions, and the entry is at 0.
-pub(super) struct Body<'b> {
+pub(crate) struct Body<'b> {
     pub all: &'b Bodies<'b>,
     pub function: usize,
     pub insns: Vec<&'b Insn>,

@@ -1,7 +1,7 @@
 //! The static call graph of a lifted program. `docs/graph.md` gives its rules.
 
-mod body;
-mod indirect;
+pub(crate) mod body;
+pub(crate) mod indirect;
 mod ring0;
 
 use elfmodel::code::{PieceId, Program};

@@ -116,7 +116,8 @@ pub fn number(register: Register) -> Option<u8> {
     register.is_gpr().then(|| register.full_register().number() as u8)
 }
 
-fn written(
+/// A bit for each register that the instruction at a position writes.
+pub fn written(
     body: &Body,
     position: usize,
     decoded: &Instruction,

@@ -13,7 +13,7 @@
 //! | which addresses a value may be | `stores.rs`, `solve.rs` |
 
 mod data;
-mod definitions;
+pub(crate) mod definitions;
 mod embedding;
 mod facts;
 mod solve;

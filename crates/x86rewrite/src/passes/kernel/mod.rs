@@ -6,6 +6,7 @@
 
 mod alternate;
 mod plan;
+pub mod writers;
 
 use std::collections::HashSet;
 

@@ -38,7 +38,7 @@ pub(super) fn new(program: &Program, request: &Request, stuck: &HashSet<PieceId>
 }
 
 /// Why a piece is no candidate, whatever its instructions are.
-fn reason(program: &Program, id: PieceId, request: &Request) -> Option<Reason> {
+pub(super) fn reason(program: &Program, id: PieceId, request: &Request) -> Option<Reason> {
     match is_thunks(&program.object[program[id].section].name) {
         true => Some(Reason::Machinery),
         false => exclusion(program, id, request, "__fentry__"),

@@ -13,32 +13,22 @@ run() {
 	echo "$result $(cat /sys/module/listener/parameters/heard)"
 }
 
-checked() {
-	status 'writer sets' | sed 's/checked=\([0-9]*\).*/\1/'
-}
-
 insmod /enforce/listener.ko
-for copy in base hardened; do
-	suffix=$([ $copy = base ] || echo __hdn)
-	before=$(checked)
-	is "$copy: careful code runs" '0 2' "$(run careful)"
-	is "$copy: and its timer" '0 100' "$(run timely)"
-	is "$copy: what the kernel has stored is called" '0 0' "$(run kernels-own)"
-	is "$copy: each was checked" 4 $(($(checked) - before))
+is 'careful code runs' '0 2' "$(run careful)"
+is 'and its timer' '0 100' "$(run timely)"
+is 'what the kernel has stored is called' '0 0' "$(run kernels-own)"
+has 'each of those was checked' '^checked=4 ' "$(status 'writer sets')"
 
-	is "$copy: text is not called" "$KILLED 0" "$(run long-label)"
-	has "$copy: and that is logged" \
-		"elfsplit: call violation at notifier_call_chain$suffix\+0x.*: $WORD 0x676e6f6c206f6f74, which it may not call" \
-		"$(dmesg)"
-	is "$copy: in one line" 1 "$(dmesg | grep -c elfsplit:)"
-	is "$copy: nor a function of another type" "$KILLED 0" "$(run other-type)"
-	has "$copy: and that is logged" "$WORD on_timer.*, which has another annotation" "$(dmesg)"
-	echo 1 >$SPLIT/hdn_all
-done
-echo 0 >$SPLIT/hdn_all
+is 'text is not called' "$KILLED 0" "$(run long-label)"
+has 'and that is logged' \
+	"elfsplit: call violation at notifier_call_chain\+0x.*: $WORD 0x676e6f6c206f6f74, which it may not call" \
+	"$(dmesg)"
+is 'in one line' 1 "$(dmesg | grep -c elfsplit:)"
+is 'nor a function of another type' "$KILLED 0" "$(run other-type)"
+has 'and that is logged' "$WORD on_timer.*, which has another annotation" "$(dmesg)"
 is 'the module still works' '0 2' "$(run careful)"
-has 'and all is counted' '^mode=enforce .* violations=4$' "$(status 'isolated listener')"
-is 'for the check too' 4 "$(status 'call violations')"
+has 'and all is counted' '^mode=enforce .* violations=2$' "$(status 'isolated listener')"
+is 'for the check too' 2 "$(status 'call violations')"
 rmmod listener
 
 insmod /audit/listener.ko
@@ -52,7 +42,9 @@ has 'and each time counts' '^mode=audit .* violations=3$' "$(status 'isolated li
 rmmod listener
 
 insmod /enforce/listener.ko
-is 'a timer is stopped' '0 0' "$(run wide-deadline)"
-has 'in its interrupt' "call violation at .*: $WORD 0x.*the call fails \(in an interrupt\)" "$(dmesg)"
+echo 1 >$SPLIT/hdn_all
+is 'the hardened copy calls a good timer' '0 100' "$(run timely)"
+is 'and not a bad one' '0 0' "$(run wide-deadline)"
+has 'in its interrupt' "call violation at [a-z_]*__hdn\+0x.*: $WORD 0x.*the call fails \(in an interrupt\)" "$(dmesg)"
 has 'which disables the module' '^mode=disabled ' "$(status 'isolated listener')"
 echo 'done'

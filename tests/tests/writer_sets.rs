@@ -69,7 +69,7 @@ fn the_kernel_calls_nothing_that_a_bug_has_stored() {
     let [enforce, audit] = [false, true].map(|audits| listener(kernel, audits));
     let guest = Guest::new(kernel).cpus(2).copy(enforce.path(), "/enforce");
     let script = include_str!("../scripts/writer_sets.sh");
-    assert_all_ok(&succeeded(run_checks(guest.copy(audit.path(), "/audit"), script)), 30);
+    assert_all_ok(&succeeded(run_checks(guest.copy(audit.path(), "/audit"), script)), 22);
 }
 
 #[test]

@@ -1,9 +1,13 @@
 # shellcheck shell=dash
 # Real modules on a kernel with writer sets. Follows real_work.sh, for its functions.
 
-# The status is shown just before the driver goes.
-rmmod() {
+show_status() {
 	grep -e ^isolated -e '^writer sets' /sys/kernel/split/status >&2
+}
+
+# network() ends by unloading the driver.
+rmmod() {
+	show_status
 	command rmmod "$@"
 }
 
@@ -14,4 +18,5 @@ echo 0 >/sys/kernel/split/hdn_all
 
 modprobe -a can can_bcm can_raw vcan
 can_traffic raw cyclic filters files churn
+show_status
 unload_all

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use guest::{Guest, Series};
+use guest::{Guest, Kernel, Series};
 use product_tests::{
     OrFail, Payload, assert_no_violation, c_program, isolated_modules, scratch_folder,
-    stock_kernel, succeeded,
+    stock_kernel, succeeded, writer_sets_kernel,
 };
 
 const DRIVERS: [&str; 3] = ["e1000", "snd_intel8x0", "snd_ens1370"];
@@ -22,11 +22,11 @@ fn half_waves(recording: &Path) -> usize {
     signs.len()
 }
 
-fn drivers_work(series: Series) {
-    let (kernel, folder, payload) = (stock_kernel(series), scratch_folder(), Payload::generate());
-    let overlay = isolated_modules(&kernel, &DRIVERS);
+fn drivers_work(kernel: &Kernel) {
+    let (folder, payload) = (scratch_folder(), Payload::generate());
+    let overlay = isolated_modules(kernel, &DRIVERS);
     let recordings = ["AC97", "ES1370"].map(|model| (model, folder.path().join(model)));
-    let mut guest = DRIVERS.into_iter().fold(payload.attach(Guest::new(&kernel)), Guest::provide);
+    let mut guest = DRIVERS.into_iter().fold(payload.attach(Guest::new(kernel)), Guest::provide);
     for (model, recording) in &recordings {
         guest = guest.sound_card(model, recording);
     }
@@ -51,11 +51,17 @@ fn drivers_work(series: Series) {
 
 #[test]
 fn isolated_drivers_work_on_6_12() {
-    drivers_work(Series::V6_12);
+    drivers_work(&stock_kernel(Series::V6_12));
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn isolated_drivers_work_on_6_1() {
-    drivers_work(Series::V6_1);
+    drivers_work(&stock_kernel(Series::V6_1));
+}
+
+#[test]
+#[ignore = "builds a kernel"]
+fn isolated_drivers_work_with_writer_sets() {
+    drivers_work(writer_sets_kernel());
 }

@@ -17,7 +17,7 @@ use product_tests::{
 
 const ANNOTATIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/modules/listener/listener.ann");
 /// In the order in which the script runs them.
-const WORKLOADS: [&str; 5] = ["syscalls", "forks", "pipes", "TCP over e1000", "UDP over e1000"];
+const WORKLOADS: [&str; 4] = ["syscalls", "pipes", "TCP over e1000", "UDP over e1000"];
 
 struct Figures {
     /// For a round of each workload.

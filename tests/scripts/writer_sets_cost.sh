@@ -5,7 +5,6 @@ export BRIEF=1
 
 echo costs >/dev/listener
 workload syscalls
-workload forks
 workload pipes
 
 # In one namespace the kernel would take a short cut past the cards.

@@ -42,7 +42,7 @@ has 'and each time counts' '^mode=audit .* violations=3$' "$(status 'isolated li
 rmmod listener
 
 insmod /enforce/listener.ko
-echo 1 >$SPLIT/hdn_all
+echo 1 >"$SPLIT/hdn_all"
 is 'the hardened copy calls a good timer' '0 100' "$(run timely)"
 is 'and not a bad one' '0 0' "$(run wide-deadline)"
 has 'in its interrupt' "call violation at [a-z_]*__hdn\+0x.*: $WORD 0x.*the call fails \(in an interrupt\)" "$(dmesg)"

@@ -51,8 +51,13 @@ impl Kernel {
         // A build folder keeps its release when it is configured and built again.
         let configuration = [".config", "Module.symvers"]
             .map(|name| fs::read(headers.join(name)).unwrap_or_default());
+        // A module's BTF goes by the numbers of the kernel's types, which each link gives anew.
+        let has_btf =
+            String::from_utf8_lossy(&configuration[0]).contains("CONFIG_DEBUG_INFO_BTF_MODULES=y");
+        let link = fs::metadata(self.root().join("vmlinux")).and_then(|file| file.modified());
+        let link = link.ok().filter(|_| has_btf).map(|time| format!("{time:?}").into_bytes());
         let sources = files.iter().flat_map(|(name, bytes)| [name.as_os_str().as_bytes(), bytes]);
-        let key = content_key(sources.chain(configuration.iter().map(Vec::as_slice)));
+        let key = content_key(sources.chain(configuration.iter().chain(&link).map(Vec::as_slice)));
 
         self.cache.entry(&format!("builds/{}-{key}", self.release()), |folder| {
             self.architecture().cross_compiler().map(Tool::path).transpose()?;

@@ -10,6 +10,7 @@
 #include <linux/kallsyms.h>
 #include <linux/rculist.h>
 
+#include "isolate_lines.h"
 #include "writers.h"
 
 /* The pairs of word and value that the kernel has stored. isolate_words.S sets bits atomically, for good. */
@@ -31,12 +32,10 @@ static bool is_noted(unsigned long word, unsigned long value)
 /* Whether any principal of any module has a record for the page of a word. */
 static bool has_record(unsigned long word)
 {
-	const struct elfsplit_rights *rights = READ_ONCE(elfsplit_pages[(word >> PAGE_SHIFT) % ELFSPLIT_PAGE_BUCKETS]);
+	const struct elfsplit_rights *rights;
 
-	for (; rights->page != BIT(63); rights = READ_ONCE(rights->next)) {
-		if (rights->page == (word & PAGE_MASK))
-			return true;
-	}
+	elfsplit_for_each_record(rights, word & PAGE_MASK)
+		return true;
 	return false;
 }
 

@@ -57,7 +57,7 @@ fn each_mistake_has_its_place_and_cause() {
             "function kfree(p) post(lend(memory(p, 8)));",
             "2:29: only write, object, members, percpu",
         ),
-        ("function kfree(p) pre(drop(write(p, 8)));", "2:28: only ref can be dropped"),
+        ("function kfree(p) pre(drop(write(p, 8)));", "2:28: only ref and memory can be dropped"),
         ("iterator i(p) { i(p); } function kfree(p) pre(i(p));", "does a declaration use itself?"),
         ("inside e1000_up;", "2:1: `inside` belongs in a `module` block"),
         (

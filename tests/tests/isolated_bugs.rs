@@ -1,17 +1,21 @@
 //! Ordinary bugs do their damage in a stock module, and are stopped in an isolated one.
 
+use std::fs;
 use std::path::Path;
 
 use guest::{Guest, Series};
-use product_tests::{assert_all_ok, isolate, run_checks, stock_kernel, succeeded, test_module};
+use product_tests::{OrFail, assert_all_ok, isolate, run_checks, stock_kernel, succeeded, test_module};
+use tempfile::TempDir;
 
 const ANNOTATIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/modules/careless/careless.ann");
 
-fn bugs_are_stopped(series: Series) {
+fn bugs_are_stopped(series: Series, more: &[&str]) {
     let kernel = stock_kernel(series);
     let stock = [test_module(&kernel, "careless")];
-    let arguments = ["--annotations", ANNOTATIONS, "--audit"].map(Path::new);
-    let [enforce, audit] = [2, 3].map(|count| isolate(&kernel, &stock, &arguments[..count]));
+    let [enforce, audit] = [&[][..], &["--audit"]].map(|mode| {
+        let words = [&["--annotations", ANNOTATIONS], more, mode].concat();
+        isolate(&kernel, &stock, &words.into_iter().map(Path::new).collect::<Vec<_>>())
+    });
     let guest = (Guest::new(&kernel).cpus(2).load("elfsplit"))
         .copy(&stock[0], "/stock/careless.ko")
         .copy(enforce.path(), "/enforce")
@@ -21,13 +25,39 @@ fn bugs_are_stopped(series: Series) {
 
 #[test]
 fn bugs_are_stopped_on_6_1() {
-    bugs_are_stopped(Series::V6_1);
+    bugs_are_stopped(Series::V6_1, &[]);
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn bugs_are_stopped_on_6_12() {
-    bugs_are_stopped(Series::V6_12);
+    bugs_are_stopped(Series::V6_12, &[]);
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn bugs_are_stopped_in_the_first_format() {
+    bugs_are_stopped(Series::V6_12, &["--interpret"]);
+}
+
+#[test]
+fn a_principal_may_write_just_the_bytes_that_a_model_gives_it() {
+    let annotations = concat!(env!("CARGO_MANIFEST_DIR"), "/modules/tenant/tenant.ann");
+    let kernel = stock_kernel(Series::V6_1);
+    let stock = [test_module(&kernel, "tenant")];
+    let arguments = ["--annotations", annotations, "--audit", "--interpret"].map(Path::new);
+    let forms = [3, 4].map(|count| isolate(&kernel, &stock, &arguments[..count]));
+    for routine in ["__elfsplit_grant_members", "__elfsplit_revoke_members"] {
+        let is_in = |form: &TempDir| {
+            String::from_utf8_lossy(&fs::read(form.path().join("tenant.ko")).or_fail())
+                .contains(routine)
+        };
+        assert_eq!(forms.each_ref().map(is_in), [true, false], "{routine}");
+    }
+    let guest = (Guest::new(&kernel).load("elfsplit"))
+        .copy(forms[0].path(), "/compiled")
+        .copy(forms[1].path(), "/interpreted");
+    assert_all_ok(&succeeded(run_checks(guest, include_str!("../scripts/isolated_ranges.sh"))), 16);
 }
 
 #[test]

@@ -4,6 +4,8 @@
  * operation, and leaves any other to the interpreter, which has the whole rule and the messages.
  */
 
+#include <asm/ibt.h>
+
 #include "isolate_lines.h"
 #include "isolate_references.h"
 
@@ -14,10 +16,14 @@ static_assert(ELFSPLIT_CALL_SIZE - ELFSPLIT_CALL_REGISTERS == STUB_FRAME_SIZE);
 /* The stub's frame lies just above the return address of the routine that has this in its body. */
 #define FRAME __builtin_dwarf_cfa()
 
-/* Not cloned, since a part that the compiler split off would have another FRAME. */
-#define ROUTINE(result, name, ...)			\
-	result __elfsplit_##name(__VA_ARGS__);		\
-	noinline __noclone result __elfsplit_##name(__VA_ARGS__)
+/*
+ * Not cloned, since a part that the compiler split off would have another FRAME. Stubs call these
+ * directly, so objtool is told that they need no ENDBR.
+ */
+#define ROUTINE(result, name, ...)							\
+	asm(".pushsection .discard.noendbr; .long __elfsplit_" #name "; .popsection");	\
+	__noendbr result __elfsplit_##name(__VA_ARGS__);				\
+	__noendbr noinline __noclone result __elfsplit_##name(__VA_ARGS__)
 
 #define OPERATION(name) ROUTINE(void, name, unsigned long a, unsigned long b, const struct elfsplit_op *op)
 

@@ -87,7 +87,19 @@ static __always_inline bool take_memory(unsigned long start, unsigned long size)
 	return elfsplit_revoke_quickly(start, size) && elfsplit_grant_quickly(elfsplit_running_principal(), start, size, true);
 }
 
-VERB(check_range, elfsplit_has_quickly(elfsplit_running_principal(), a, b))
+/* Apart, so that the check of a buffer has all registers. */
+static noinline void check_few_bytes(unsigned long start, unsigned long size, const struct elfsplit_op *op, void *frame)
+{
+	if (!elfsplit_has_few_bytes(elfsplit_running_principal(), start, size))
+		step(frame, op);
+}
+
+OPERATION(check_range)
+{
+	if (unlikely(!elfsplit_has_quickly(elfsplit_running_principal(), a, b)))
+		check_few_bytes(a, b, op, FRAME);
+}
+
 VERB(grant_range, elfsplit_grant_quickly(elfsplit_running_principal(), a, b, false))
 VERB(revoke_range, elfsplit_revoke_quickly(a, b))
 VERB(grant_memory, elfsplit_grant_quickly(elfsplit_running_principal(), a, b, true))

@@ -54,6 +54,12 @@ static __always_inline bool elfsplit_has_any(const u64 *word, u64 bits)
 	return has_any;
 }
 
+/* What a record has of a line. The order of these two reads is the reverse of take_bytes()'s writes. */
+static __always_inline u64 elfsplit_held_of(const struct elfsplit_rights *rights, unsigned int line)
+{
+	return READ_ONCE(rights->lines) >> line & 1 ? U64_MAX : READ_ONCE(rights->bytes[line]);
+}
+
 /* Lines of a page, and of the next. */
 struct elfsplit_lines {
 	u64 first, second;
@@ -160,6 +166,23 @@ static __always_inline bool elfsplit_has_quickly(u64 holder, unsigned long start
 	lines = elfsplit_lines_at(start, DIV_ROUND_UP(start % ELFSPLIT_LINE + size, ELFSPLIT_LINE));
 	return elfsplit_has_lines(holder, page, lines.first) &&
 	       (!lines.second || elfsplit_has_lines(holder, page + PAGE_SIZE, lines.second));
+}
+
+/* Whether a principal or its shared one has a few bytes within one line, such as a lock. */
+static __always_inline bool elfsplit_has_few_bytes(u64 principal, unsigned long start, unsigned long size)
+{
+	unsigned long line = offset_in_page(start) / ELFSPLIT_LINE;
+	const struct elfsplit_rights *rights;
+	u64 bytes;
+
+	if (size > ELFSPLIT_LINE - start % ELFSPLIT_LINE)
+		return false;
+	bytes = elfsplit_bits_below[size] << start % ELFSPLIT_LINE;
+	elfsplit_for_each_record(rights, start & PAGE_MASK) {
+		if (elfsplit_acts_for(principal, rights->principal) && !(bytes & ~elfsplit_held_of(rights, line)))
+			return true;
+	}
+	return false;
 }
 
 /* The record of a page that has no other, if it is this holder's. */

@@ -93,12 +93,6 @@ static __always_inline u64 lines_within(const struct part *part)
 
 #define for_each_line(line, lines) for (; (lines) && (line = __ffs(lines), true); (lines) &= (lines) - 1)
 
-/* What a record has of a line. The order of these two reads is the reverse of take_bytes()'s writes. */
-static __always_inline u64 held_of(const struct elfsplit_rights *rights, unsigned int line)
-{
-	return READ_ONCE(rights->lines) >> line & 1 ? U64_MAX : READ_ONCE(rights->bytes[line]);
-}
-
 static void give_bytes(struct elfsplit_rights *rights, unsigned int line, u64 mask)
 {
 	elfsplit_set_bits(&rights->bytes[line], mask);
@@ -154,7 +148,7 @@ static __always_inline bool has_part(u64 principal, unsigned long start, unsigne
 
 		elfsplit_for_each_record(rights, part.page) {
 			if (elfsplit_acts_for(principal, rights->principal))
-				missing &= ~(held_of(rights, line) | (with_slots ? bytes_of(rights->slots[line]) : 0));
+				missing &= ~(elfsplit_held_of(rights, line) | (with_slots ? bytes_of(rights->slots[line]) : 0));
 		}
 		if (missing)
 			return false;
@@ -201,7 +195,7 @@ bool elfsplit_touches_slot(unsigned long start, unsigned long size)
 
 static bool has_byte(const struct elfsplit_rights *rights, unsigned int offset)
 {
-	return held_of(rights, offset / 64) >> offset % 64 & 1 || rights->slots[offset / 64] >> offset / 8 % 8 & 1;
+	return elfsplit_held_of(rights, offset / 64) >> offset % 64 & 1 || rights->slots[offset / 64] >> offset / 8 % 8 & 1;
 }
 
 /* An instance of a module that may write a byte, or else its shared principal. */
@@ -417,7 +411,7 @@ static __always_inline bool is_in_use(unsigned long start, unsigned long size)
 	const struct elfsplit_rights *rights;
 
 	elfsplit_for_each_record(rights, part.page) {
-		/* In the order of held_of(). */
+		/* In the order of elfsplit_held_of(). */
 		if (READ_ONCE(rights->lines) & lines_touched_by(&part) ||
 		    READ_ONCE(rights->filled) & lines_touched_by(&part))
 			return true;
@@ -501,7 +495,7 @@ int elfsplit_guard_slot(unsigned long address, u32 type)
 	elfsplit_for_each_record(rights, page)
 		smp_store_mb(rights->needs_lock, true);
 	elfsplit_for_each_record(rights, page) {
-		if (!(held_of(rights, word) & bytes_of(slot)) && !(rights->slots[word] & slot))
+		if (!(elfsplit_held_of(rights, word) & bytes_of(slot)) && !(rights->slots[word] & slot))
 			continue;
 		mark.holder = elfsplit_shared_of(rights->principal);
 		err = elfsplit_add_mark(&mark) ?: err;
@@ -519,7 +513,8 @@ int elfsplit_rights_init(void)
 	if (pool)
 		return 0;
 	memset_p((void **)elfsplit_pages, &elfsplit_no_rights, ELFSPLIT_PAGE_BUCKETS);
-	cache = cache ?: KMEM_CACHE(elfsplit_rights, SLAB_HWCACHE_ALIGN);
+	cache = cache ?: kmem_cache_create("elfsplit_rights", sizeof(struct elfsplit_rights),
+					   roundup_pow_of_two(sizeof(struct elfsplit_rights)), 0, NULL);
 	pool = cache ? mempool_create_slab_pool(RESERVE, cache) : NULL;
 	return pool ? 0 : -ENOMEM;
 }

@@ -48,25 +48,22 @@ DIRECT_START __elfsplit_write_\size
 	RET
 
 .Lown_word\size:
-	.if \size == 8
+	/* The number of the word, below the offset in that. */
 	rol	$(LINE_SHIFT - 3), %r11
+	.if \size == 8
 	cmpb	$-1, ELFSPLIT_RIGHTS_BYTES(%rax, %r11)
-	jne	1f
-	pop	%rax
-	RET
-1:	rol	$3, %r11
 	.else
-	rol	$LINE_SHIFT, %r11
-	push	%rcx
-	mov	%r11d, %ecx
-	shr	$3, %ecx
-	cmpb	$-1, ELFSPLIT_RIGHTS_BYTES(%rax, %rcx)
-	pop	%rcx
+	/* Nothing carries, for no record crosses a page. */
+	add	%r11w, %ax
+	cmpb	$-1, ELFSPLIT_RIGHTS_BYTES(%rax)
+	.endif
 	jne	1f
 	pop	%rax
 	RET
-1:
+1:	.if \size < 8
+	sub	%r11w, %ax
 	.endif
+	rol	$3, %r11
 	xor	ELFSPLIT_RIGHTS_KEY(%rax), %r11
 	jmp	.Lcommon\size
 

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use guest::{Guest, Series};
-use product_tests::{OrFail, assert_all_ok, isolate, run_checks, stock_kernel, succeeded, test_module};
+use product_tests::{
+    OrFail, assert_all_ok, isolate, run_checks, stock_kernel, succeeded, test_module,
+};
 use tempfile::TempDir;
 
 const ANNOTATIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/modules/careless/careless.ann");

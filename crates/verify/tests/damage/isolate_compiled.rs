@@ -11,9 +11,10 @@ use crate::sample::{Sample, assemble, isolating};
 
 /// Each form of operation that has code of its own, and some that have none.
 const ANNOTATIONS: &str = "version 1;
-function kfree(struct sk_buff *a, b, c)
-    pre(require((b + c) * (b - c) & (b | 1) ^ b << c ^ b >> c),
-        if (b < c) check(ref(a)) else if (a->len == (int)b) transfer(memory(a)),
+function kfree(struct sk_buff *a)
+    pre(let b = a->len, let c = a->tail,
+        require((b + c) * (b - c) & (b | 1) ^ b << c ^ b >> c),
+        if (b < c) check(ref(a)) else if (a->skb_iif == b) transfer(memory(a)),
         for (i in 0..b / c) revoke(write(a->head, b)));
 function kstrdup(struct sk_buff *text, flags)
     pre(if (flags != 3) revoke(members(text->len, text->tail), write(&text->truesize)))
@@ -37,7 +38,7 @@ fn calls(image: &Image, routine: &str) -> usize {
 fn every_byte_of_a_compiled_stub_matters() {
     let sample = sample();
     let counts = ["before", "around", "grant_members", "revoke_members", "resume", "return"];
-    assert_eq!(counts.map(|routine| calls(&sample.output, routine)), [0, 0, 1, 1, 1, 1]);
+    assert_eq!(counts.map(|routine| calls(&sample.output, routine)), [0, 0, 2, 1, 1, 1]);
     sample.assert_every_byte_of_code_matters();
 }
 

@@ -18,9 +18,11 @@
 	mov	elfsplit_task_stack(\register), \register
 .endm
 
-/* A routine that is only ever called directly needs no ENDBR. */
+/* A routine that is only ever called directly needs no ENDBR. Call depth tracking writes into its padding. */
 .macro DIRECT_START name:req
-SYM_START(\name, SYM_L_GLOBAL, SYM_A_ALIGN)
+	.balign	16, 0x90
+	.fill	ELFSPLIT_FUNCTION_PADDING, 1, 0x90
+SYM_START(\name, SYM_L_GLOBAL, SYM_A_NONE)
 	ANNOTATE_NOENDBR
 .endm
 

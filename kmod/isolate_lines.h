@@ -228,13 +228,13 @@ static __always_inline bool elfsplit_give_quickly(u64 holder, unsigned long star
 	return true;
 }
 
-/* Takes the right to free an allocation of at least this size from its holder. */
-static __always_inline bool elfsplit_drop_quickly(u64 holder, unsigned long start, unsigned long least)
+/* Takes the right to free an allocation of just this size from its holder. */
+static __always_inline bool elfsplit_drop_quickly(u64 holder, unsigned long start, unsigned long size)
 {
 	struct elfsplit_rights *own = elfsplit_record_of(holder, start & PAGE_MASK);
 	u32 *extent = elfsplit_extent_at(own, start);
 
-	if (unlikely(start % ELFSPLIT_LINE) || unlikely(own->needs_lock) || unlikely(least - 1 >= *extent))
+	if (unlikely(start % ELFSPLIT_LINE) || unlikely(own->needs_lock) || unlikely(size != *extent) || unlikely(!size))
 		return false;
 	*extent = 0;
 	return true;

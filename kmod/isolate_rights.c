@@ -432,26 +432,42 @@ void elfsplit_revoke_range(unsigned long start, unsigned long size)
 	}
 }
 
-/* The size of an allocation that a principal has, or 0. */
-unsigned long elfsplit_extent_for(u64 principal, unsigned long start)
+/* A principal's own allocation at an address, or else one that it may use. Its size is 0 if there is none. */
+static struct elfsplit_mark allocation_for(u64 principal, unsigned long start)
 {
+	struct elfsplit_mark mark, found = {};
 	const struct elfsplit_rights *rights;
-	struct elfsplit_mark mark;
 
 	if (start % ELFSPLIT_LINE) {
 		elfsplit_for_each_mark(mark, start, ELFSPLIT_MEMORY) {
-			if (elfsplit_acts_for(principal, mark.holder))
-				return mark.detail;
+			if (elfsplit_acts_for(principal, mark.holder) && found.holder != principal)
+				found = mark;
 		}
-		return 0;
+		return found;
 	}
 	elfsplit_for_each_record(rights, start & PAGE_MASK) {
 		u32 size = READ_ONCE(rights->extents[offset_in_page(start) / ELFSPLIT_LINE]);
 
-		if (size && elfsplit_acts_for(principal, rights->principal))
-			return size;
+		if (size && elfsplit_acts_for(principal, rights->principal) && found.holder != principal)
+			found = (struct elfsplit_mark){ start, rights->principal, size, ELFSPLIT_MEMORY };
 	}
-	return 0;
+	return found;
+}
+
+unsigned long elfsplit_extent_for(u64 principal, unsigned long start)
+{
+	return allocation_for(principal, start).detail;
+}
+
+/* From that one holder. */
+void elfsplit_drop_extent(u64 principal, unsigned long start)
+{
+	struct elfsplit_mark found = allocation_for(principal, start);
+
+	if (found.detail && start % ELFSPLIT_LINE)
+		elfsplit_remove_mark(&found);
+	else if (found.detail)
+		elfsplit_set_extent(found.holder, start, 0);
 }
 
 /* For a holder who has just got the range. If its record is gone again, so is the range. */

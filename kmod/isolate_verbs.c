@@ -87,17 +87,26 @@ static __always_inline int on_range(const struct elfsplit_call *call, enum elfsp
 	return GRANTS(verb) ? elfsplit_grant_range(receiver(verb), start, size) : 0;
 }
 
+/* Whoever frees it will know of this size only, so the bytes beyond it go now. */
+static int drop_memory(unsigned long start, unsigned long size)
+{
+	u64 principal = elfsplit_running_principal();
+	unsigned long extent = elfsplit_extent_for(principal, start);
+
+	if (extent < max(size, 1UL))
+		return -EPERM;
+	elfsplit_drop_extent(principal, start);
+	elfsplit_revoke_range(start + size, extent - size);
+	return 0;
+}
+
 static noinline int on_memory(const struct elfsplit_call *call, enum elfsplit_verb verb,
 			      unsigned long start, unsigned long size)
 {
 	if (start == (unsigned long)ZERO_SIZE_PTR)
 		return 0;
-	if (verb == ELFSPLIT_DROP) {
-		if (elfsplit_extent_for(elfsplit_running_principal(), start) < max(size, 1UL))
-			return -EPERM;
-		elfsplit_revoke_extent(start);
-		return 0;
-	}
+	if (verb == ELFSPLIT_DROP)
+		return drop_memory(start, size);
 	if (NEEDS(verb)) {
 		unsigned long extent = elfsplit_extent_for(elfsplit_running_principal(), start);
 

@@ -367,6 +367,7 @@ int elfsplit_grant_range(u64 holder, unsigned long start, unsigned long size);
 void elfsplit_revoke_range(unsigned long start, unsigned long size);
 unsigned long elfsplit_extent_for(u64 principal, unsigned long start);
 int elfsplit_set_extent(u64 holder, unsigned long start, unsigned long size);
+void elfsplit_drop_extent(u64 principal, unsigned long start);
 unsigned long elfsplit_revoke_extent(unsigned long start);
 int elfsplit_guard_slot(unsigned long address, u32 type);
 void elfsplit_drop_rights(u64 shared);

@@ -112,7 +112,8 @@ static void info(void)
 	} answer;
 
 	put(&a, &b, 77, 1);
-	await_input(b.fd);
+	/* Not poll(), which a new connection's congestion map satisfies too. */
+	get(&a, &b, 77, 1, MSG_PEEK);
 	EXPECT(ask(a.fd, RDS_INFO_SOCKETS, &answer) == 2);
 	EXPECT(answer.sockets[1].bound_port == b.address.v4.sin_port);
 	EXPECT(ask(a.fd, RDS_INFO_RECV_MESSAGES, &answer) == 1 && answer.message.len == 77);

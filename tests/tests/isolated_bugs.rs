@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use elfmodel::elf::Object;
 use guest::{Guest, Series};
 use product_tests::{
     OrFail, assert_all_ok, isolate, run_checks, stock_kernel, succeeded, test_module,
@@ -71,4 +72,20 @@ fn an_unconfined_module_returns_to_what_it_has_written() {
         let failure = guest.run_script(&format!("echo {bug} >/dev/careless")).expect_err(bug);
         assert!(failure.to_string().contains("NULL pointer dereference"), "{failure}");
     }
+}
+
+/// The kernel would only warn, once, and then count the routine's returns and not its calls.
+#[test]
+fn each_routine_has_the_padding_that_call_depth_tracking_needs() {
+    let bytes = fs::read(stock_kernel(Series::V6_12).elfsplit_module().or_fail()).or_fail();
+    let object = Object::read(&bytes).or_fail();
+    let routines = object.symbols().filter(|(_, it)| it.name.starts_with("__elfsplit_"));
+    let mut count = 0;
+    for (id, symbol) in routines {
+        let Some((section, offset)) = object.code_address(id, 0) else { continue };
+        let before = &object[section].data[..offset as usize];
+        assert!(before.ends_with(&[0x90; 16]), "{}", symbol.name);
+        count += 1;
+    }
+    assert!(count > 50, "{count}");
 }

@@ -42,6 +42,13 @@ impl<'t> Types<'t> {
         self.all.iter().rev().find_map(|btf| btf.find_own(Namespace::Function, name))
     }
 
+    /// Whether no other function has an import's name, and so could have lent it a prototype.
+    pub(crate) fn is_unique(&self, name: &str) -> bool {
+        let holders =
+            self.all.iter().filter(|btf| btf.find_own(Namespace::Function, name).is_some());
+        holders.map(|btf| 1 + usize::from(btf.has_namesakes(name))).sum::<usize>() <= 1
+    }
+
     pub(crate) fn own_prototype(&self, names: &[&str]) -> Option<Type<'t>> {
         names.iter().find_map(|name| self.own?.find_own(Namespace::Function, name))
     }

@@ -8,7 +8,7 @@ mod parse;
 mod spelling;
 mod types;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub use calling_convention::{Place, Places};
@@ -54,6 +54,8 @@ pub struct Btf {
     strings: String,
     /// The first type with each name.
     names: [HashMap<Box<str>, u32>; 4],
+    /// The names of functions that have several prototypes.
+    namesakes: HashSet<Box<str>>,
     /// The value of the first enumerator with each name.
     values: HashMap<Box<str>, i64>,
 }
@@ -83,6 +85,11 @@ impl Btf {
         Some(Type::new(self, id))
     }
 
+    /// Whether static functions give a name several prototypes, so that the first may be wrong.
+    pub fn has_namesakes(&self, function: &str) -> bool {
+        self.namesakes.contains(function)
+    }
+
     /// The type with a name.
     pub fn find(&self, namespace: Namespace, name: &str) -> Option<Type<'_>> {
         self.find_own(namespace, name).or_else(|| self.base.as_ref()?.find(namespace, name))
@@ -102,6 +109,7 @@ impl Btf {
 
     fn index_names(&mut self) {
         let mut names: [HashMap<Box<str>, u32>; 4] = Default::default();
+        let mut namesakes = HashSet::new();
         for (record, id) in self.records.iter().zip(self.first_id..) {
             let namespace = match record.kind {
                 Kind::Record { .. } | Kind::Enumeration(_) => Namespace::Tag,
@@ -111,9 +119,13 @@ impl Btf {
                 _ => continue,
             };
             if let Some(name) = self.string(record.name).filter(|name| !name.is_empty()) {
-                names[namespace as usize].entry(name.into()).or_insert(id);
+                let first = *names[namespace as usize].entry(name.into()).or_insert(id);
+                let [first, own] = [first, id].map(|id| Type::new(self, id));
+                if namespace == Namespace::Function && first.plain() != own.plain() {
+                    namesakes.insert(name.into());
+                }
             }
         }
-        self.names = names;
+        (self.names, self.namesakes) = (names, namesakes);
     }
 }

@@ -176,8 +176,9 @@ impl Btf {
                 base.first_string + base.strings.len() as u32,
             )
         });
-        let (names, values) = Default::default();
-        let mut btf = Self { base, first_id, first_string, records, strings, names, values };
+        let (names, namesakes, values) = Default::default();
+        let mut btf =
+            Self { base, first_id, first_string, records, strings, names, namesakes, values };
         btf.check()?;
         btf.index_names();
         let named = |&(name, value)| Some((btf.string(name)?.into(), value));

@@ -25,7 +25,7 @@ module_param(principals, uint, 0);
 
 static u8 *arena;
 static u8 held[PRINCIPALS][SPAN + LONGEST];
-static struct { u16 size, holder; } allocations[SPAN];
+static u16 extents[SPAN][PRINCIPALS];
 static unsigned long newest;
 
 static unsigned int below(unsigned int limit)
@@ -94,22 +94,29 @@ static void store(unsigned long who, unsigned long start)
 
 static void part_with_newest(unsigned long who, enum step step)
 {
-	unsigned long size = allocations[newest].size, holder = allocations[newest].holder;
-	bool is_allowed = size && (holder == who || holder == SHARED) && (step == DROP || holds(who, newest, size));
+	u16 *extent = &extents[newest][extents[newest][who] ? who : SHARED];
+	unsigned long size = *extent, kept = step == FREE ? 0 : below(4) ? size : size / 2;
+	bool is_allowed = size && (step == DROP || holds(who, newest, size));
 
 	if (is_tried(is_allowed) || is_allowed)
-		call(step, newest, 0);
-	if (is_allowed) {
-		allocations[newest].size = 0;
-		revoke(newest, step == FREE ? size : 0);
-	}
+		call(step, newest, kept);
+	if (!is_allowed)
+		return;
+	*extent = 0;
+	if (step == FREE)
+		memset(extents[newest], 0, sizeof(*extents));
+	revoke(newest + kept, size - kept);
 }
 
 static void change(unsigned long who, enum step step, unsigned long start, unsigned long size)
 {
-	/* The model has room for one allocation at each address. */
-	if (step == GRANT_MEMORY && allocations[start].size)
-		step = TAKE_MEMORY;
+	/* So that one allocation comes to have several holders. */
+	if (step == GRANT_MEMORY && !below(4)) {
+		start = newest;
+		size = max3(extents[start][0], extents[start][1], extents[start][2]) ?: size;
+	}
+	if (step == TAKE_MEMORY)
+		memset(extents[start], 0, sizeof(*extents));
 	call(step, start, size);
 	if (step == TAKE_MEMORY || step == REVOKE)
 		revoke(start, size);
@@ -123,8 +130,7 @@ static void change(unsigned long who, enum step step, unsigned long start, unsig
 		memset(held[who] + start, 1, size);
 	}
 	if (step == GRANT_MEMORY || step == TAKE_MEMORY) {
-		allocations[start].size = size;
-		allocations[start].holder = who;
+		extents[start][who] = size;
 		newest = start;
 	}
 }

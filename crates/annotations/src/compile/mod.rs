@@ -127,8 +127,10 @@ impl<'t> Compiler<'t> {
     pub fn import(&mut self, name: &str) -> Result<Option<Contract>> {
         let Some(declaration) = self.find(Kind::Function, name) else { return Ok(None) };
         self.note("function", name, declaration);
-        self.declared(name, declaration, self.types.imported_prototype(name), Side::Caller)
-            .map(Some)
+        let prototype = self.types.imported_prototype(name);
+        let mut contract = self.declared(name, declaration, prototype, Side::Caller)?;
+        contract.argument_registers.take_if(|_| !self.types.is_unique(name));
+        Ok(Some(contract))
     }
 
     fn declared(

@@ -15,6 +15,9 @@ static_assert(ELFSPLIT_CALL_SIZE - ELFSPLIT_CALL_REGISTERS == STUB_FRAME_SIZE);
 
 /* The stub's frame lies just above the return address of the routine that has this in its body. */
 #define FRAME __builtin_dwarf_cfa()
+#ifdef __CHECKER__
+void *__builtin_dwarf_cfa(void);
+#endif
 
 /*
  * Not cloned, since a part that the compiler split off would have another FRAME. Stubs call these

@@ -6,6 +6,7 @@
  * Writing a name to /dev/listener runs that case. The parameter "heard" counts the callbacks.
  */
 
+#include <linux/fs.h>
 #include <linux/bitmap.h>
 #include <linux/ktime.h>
 #include <linux/miscdevice.h>

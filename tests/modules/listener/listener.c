@@ -47,7 +47,7 @@ static struct notifier_block fixed_block = { .notifier_call = on_event };
 
 static void notify(struct notifier_block *block)
 {
-	struct raw_notifier_head chain = { .head = block };
+	struct raw_notifier_head chain = { .head = RCU_INITIALIZER(block) };
 
 	raw_notifier_call_chain(&chain, 0, NULL);
 }

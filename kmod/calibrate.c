@@ -6,6 +6,11 @@
  *	caller	pread(&u64, 8, CALL_OFFSET + n)	makes a call with n bytes, and gets its nanoseconds
  *	server	pread(buffer, room, 0)		waits for a call, and gets its bytes
  *	server	pwrite(buffer, 0, 0)		replies
+ *
+ * Where modules can be carved it times their channel instead, whose server is a thread on that device:
+ *
+ *	caller	pread(NULL, 0, CARVED_OFFSET + n)	begins, with the identity n
+ *	caller	pread(&u64, 8, CARVED_OFFSET + n)	makes a call with n as its argument
  */
 
 #include <linux/capability.h>
@@ -16,10 +21,11 @@
 #include <linux/uaccess.h>
 #include <linux/wait.h>
 
-#include "elfsplit.h"
+#include "carving.h"
 
 /* The command's calibrate/device.rs has the same number. */
 #define CALL_OFFSET	SZ_1M
+#define CARVED_OFFSET	SZ_2M
 #define MAX_BYTES	SZ_64K
 /* How long either side waits for the other. */
 #define PATIENCE	(5 * HZ)
@@ -34,6 +40,8 @@ struct channel {
 	/* Written under calling, while IDLE. */
 	size_t size;
 	wait_queue_head_t caller, server;
+	/* Set under calling. */
+	struct elfsplit_timing *timing;
 	/* Stays zero. */
 	u8 bytes[MAX_BYTES];
 };
@@ -72,6 +80,28 @@ static ssize_t call(struct channel *channel, size_t size, char __user *result, s
 	return copy_to_user(result, &elapsed, sizeof(elapsed)) ? -EFAULT : sizeof(elapsed);
 }
 
+#if ELFSPLIT_CARVES
+
+static ssize_t call_carved(struct channel *channel, u64 number, char __user *result, size_t room)
+{
+	s64 elapsed = -EINVAL;
+
+	if (!mutex_trylock(&channel->calling))
+		return -EBUSY;
+	if (!channel->timing && !room) {
+		channel->timing = elfsplit_begin_timing(number);
+		elapsed = channel->timing ? 0 : -ENOMEM;
+	} else if (channel->timing && room == sizeof(elapsed)) {
+		elapsed = elfsplit_time_upcall(channel->timing, number);
+	}
+	mutex_unlock(&channel->calling);
+	if (elapsed < 0 || !room)
+		return elapsed;
+	return copy_to_user(result, &elapsed, sizeof(elapsed)) ? -EFAULT : sizeof(elapsed);
+}
+
+#endif
+
 static ssize_t receive(struct channel *channel, char __user *buffer, size_t room)
 {
 	int err = await(channel, &channel->server, SENT);
@@ -89,6 +119,10 @@ static ssize_t receive(struct channel *channel, char __user *buffer, size_t room
 
 static ssize_t channel_read(struct file *file, char __user *buffer, size_t room, loff_t *offset)
 {
+#if ELFSPLIT_CARVES
+	if (*offset >= CARVED_OFFSET)
+		return call_carved(file->private_data, *offset - CARVED_OFFSET, buffer, room);
+#endif
 	if (*offset >= CALL_OFFSET)
 		return call(file->private_data, *offset - CALL_OFFSET, buffer, room);
 	return receive(file->private_data, buffer, room);
@@ -123,7 +157,13 @@ static int channel_open(struct inode *inode, struct file *file)
 
 static int channel_release(struct inode *inode, struct file *file)
 {
-	kvfree(file->private_data);
+	struct channel *channel = file->private_data;
+
+#if ELFSPLIT_CARVES
+	if (channel->timing)
+		elfsplit_end_timing(channel->timing);
+#endif
+	kvfree(channel);
 	return 0;
 }
 

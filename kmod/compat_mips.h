@@ -10,6 +10,7 @@
 #define ELFSPLIT_MOVES			0
 #define ELFSPLIT_VIEWS		0
 #define ELFSPLIT_ISOLATES	0
+#define ELFSPLIT_CARVES		0
 
 /* A set has two targets that are called as they are, and then two with an alternate address. */
 #define ELFSPLIT_TARGET_SETS		4096

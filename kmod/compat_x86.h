@@ -29,6 +29,13 @@
 #define ELFSPLIT_ISOLATES	1
 #endif
 
+/* Whether carved modules can load. Kbuild has the same condition. */
+#ifdef CONFIG_SPLIT_KERNEL
+#define ELFSPLIT_CARVES		0
+#else
+#define ELFSPLIT_CARVES		1
+#endif
+
 /* What a stack check leaves free. The rewriter's stack_check.rs has the same number. */
 #define ELFSPLIT_STACK_MARGIN	3072
 

@@ -82,4 +82,7 @@ ELFSPLIT_EXPORT(check_ref);
 ELFSPLIT_EXPORT(grant_ref);
 ELFSPLIT_EXPORT(give_ref);
 #endif
+#ifndef CONFIG_SPLIT_KERNEL
+ELFSPLIT_EXPORT(upcall);
+#endif
 #endif

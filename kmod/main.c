@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The companion of modules that elfsplit has rewritten: loading and unloading. */
 
-#include "elfsplit.h"
+#include "carving.h"
 #include "views.h"
 
 DEFINE_MUTEX(elfsplit_mutex);
@@ -31,11 +31,16 @@ static int __init elfsplit_init(void)
 	err = elfsplit_views_init();
 	if (err)
 		goto exit_record;
-	err = elfsplit_sysfs_init();
+	err = elfsplit_carving_init();
 	if (err)
 		goto exit_views;
+	err = elfsplit_sysfs_init();
+	if (err)
+		goto exit_carving;
 	return 0;
 
+exit_carving:
+	elfsplit_carving_exit();
 exit_views:
 	elfsplit_views_exit();
 exit_record:
@@ -56,6 +61,7 @@ exit_gate:
 static void __exit elfsplit_exit(void)
 {
 	elfsplit_sysfs_exit();
+	elfsplit_carving_exit();
 	elfsplit_views_exit();
 	misc_deregister(&elfsplit_record_device);
 	misc_deregister(&elfsplit_calibrate_device);

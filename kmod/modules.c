@@ -6,7 +6,7 @@
 #include <linux/rculist.h>
 #include <linux/slab.h>
 
-#include "elfsplit.h"
+#include "carving.h"
 #include "isolation.h"
 #include "moving.h"
 
@@ -15,6 +15,7 @@
 #define PROBES_SYMBOL		"__elfsplit_probes"
 #define PIC_SYMBOL		"__elfsplit_pic"
 #define ISOLATION_SYMBOL	"__elfsplit_isolation"
+#define CARVING_SYMBOL		"__elfsplit_carving"
 
 LIST_HEAD(elfsplit_modules);
 DEFINE_MUTEX(elfsplit_modules_mutex);
@@ -132,6 +133,7 @@ static int add(struct module *module)
 {
 	unsigned int count = find_symbols(module, SPLIT_SYMBOL, NULL, 0);
 	struct elfsplit_isolation *isolation;
+	struct elfsplit_carving *carving;
 	struct elfsplit_table *table;
 	struct elfsplit_pic *layout;
 	int err = count ? elfsplit_expect_gates() ?: add_split(module, count) : 0;
@@ -146,6 +148,8 @@ static int add(struct module *module)
 		return elfsplit_record_add(module, table);
 	if (find_symbols(module, ISOLATION_SYMBOL, &isolation, 1))
 		return elfsplit_isolate(module, isolation);
+	if (find_symbols(module, CARVING_SYMBOL, &carving, 1))
+		return elfsplit_carve(module, carving);
 	if (count || !uses_us(module))
 		return err;
 	pr_err("%s has lost its local symbols; strip only debug information\n", module->name);
@@ -162,6 +166,7 @@ static int on_module(struct notifier_block *block, unsigned long state, void *mo
 	else if (state == MODULE_STATE_GOING)
 		remove(module);
 	elfsplit_note_isolated(module, state);
+	elfsplit_note_carved(module, state);
 	mutex_unlock(&elfsplit_modules_mutex);
 	elfsplit_record_note(module, state);
 	if (ELFSPLIT_MOVES && state == MODULE_STATE_GOING)

@@ -5,14 +5,14 @@
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
-#include "elfsplit.h"
+#include "carving.h"
 #include "moving.h"
 #include "views.h"
 #include "writers.h"
 
 /* Three lists of a page each, and the counters. */
 #define FIXED_SIZE	(4 * PAGE_SIZE)
-#define MODULE_SIZE	(MODULE_NAME_LEN + 160)
+#define MODULE_SIZE	(MODULE_NAME_LEN + 256)
 
 struct text {
 	char *start;
@@ -245,6 +245,34 @@ static size_t count_isolated(void) { return 0; }
 
 #endif
 
+#if ELFSPLIT_CARVES
+
+static void add_carved(struct text *text)
+{
+	struct elfsplit_carved *carved;
+
+	list_for_each_entry(carved, &elfsplit_carved_modules, link) {
+		spin_lock(&carved->lock);
+		add(text, "carved %s: threads=%u upcalls=%llu downcalls=%llu accesses=%llu cost_ns=%llu ", carved->name,
+		    carved->threads, carved->upcalls, carved->downcalls, carved->accesses, carved->cost_ns);
+		add(text, "resumed=%llu waiting=%u failures=%ld\n", carved->resumed, carved->waiting,
+		    atomic_long_read(&carved->failures));
+		spin_unlock(&carved->lock);
+	}
+}
+
+static size_t count_carved(void)
+{
+	return count_links(&elfsplit_carved_modules);
+}
+
+#else
+
+static void add_carved(struct text *text) { }
+static size_t count_carved(void) { return 0; }
+
+#endif
+
 static void add_all(struct text *text)
 {
 	const struct elfsplit_module *split;
@@ -274,6 +302,7 @@ static void add_all(struct text *text)
 	add_moves(text);
 	add_views(text);
 	add_isolated(text);
+	add_carved(text);
 }
 
 /* Returns a string for kvfree(), or NULL. */
@@ -283,7 +312,7 @@ char *elfsplit_status(void)
 
 	mutex_lock(&elfsplit_modules_mutex);
 	text.size += lock_placements() * MODULE_SIZE;
-	text.size += count_isolated() * MODULE_SIZE;
+	text.size += (count_isolated() + count_carved()) * MODULE_SIZE;
 	text.size += lock_views();
 	text.size += count_links(&elfsplit_modules) * MODULE_SIZE;
 	text.start = kvmalloc(text.size, GFP_KERNEL);

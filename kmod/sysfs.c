@@ -6,7 +6,7 @@
 #include <linux/slab.h>
 #include <linux/sysfs.h>
 
-#include "elfsplit.h"
+#include "carving.h"
 #include "moving.h"
 
 static struct kobject *folder;
@@ -78,6 +78,29 @@ static ssize_t rerandomize_ms_store(struct kobject *object, struct kobj_attribut
 
 static struct kobj_attribute period_file = __ATTR_RW(rerandomize_ms);
 
+#if ELFSPLIT_CARVES
+
+static ssize_t carve_deadline_ms_show(struct kobject *object, struct kobj_attribute *file, char *buffer)
+{
+	return sysfs_emit(buffer, "%u\n", READ_ONCE(elfsplit_deadline_ms));
+}
+
+static ssize_t carve_deadline_ms_store(struct kobject *object, struct kobj_attribute *file,
+				       const char *text, size_t size)
+{
+	unsigned int deadline;
+	int err = parse_number(text, INT_MAX, &deadline);
+
+	if (err || !deadline)
+		return err ?: -EINVAL;
+	WRITE_ONCE(elfsplit_deadline_ms, deadline);
+	return size;
+}
+
+static struct kobj_attribute deadline_file = __ATTR_RW(carve_deadline_ms);
+
+#endif
+
 struct list_file {
 	struct kobj_attribute file;
 	struct elfsplit_binding *binding;
@@ -130,6 +153,9 @@ int __init elfsplit_sysfs_init(void)
 	      sysfs_create_file(folder, &all_file.attr) ?:
 	      sysfs_create_file(folder, &period_file.attr) ?:
 	      sysfs_create_bin_file(folder, &bin_attr_status);
+#if ELFSPLIT_CARVES
+	err = err ?: sysfs_create_file(folder, &deadline_file.attr);
+#endif
 	for (i = 0; !err && i < ARRAY_SIZE(list_files); i++)
 		err = sysfs_create_file(folder, &list_files[i].file.attr);
 	if (err)

@@ -34,6 +34,9 @@ pub enum Error {
     /// The C types, or the hints about them, cannot be used.
     #[error("{0}")]
     Types(String),
+    /// A partition does not fit the module, or moves what cannot move.
+    #[error("the partition: {0}")]
+    BadPartition(String),
     /// A section points into code, and its layout is unknown.
     #[error("unknown table {0} points into code, and cannot be kept true")]
     UnknownTable(String),

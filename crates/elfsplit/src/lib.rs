@@ -16,6 +16,7 @@
 //! | move | [`pic()`] |
 //! | confine | [`isolate()`] |
 //! | profile | [`instrument()`], [`record`], [`graph`] |
+//! | move functions to user space, and try faults | [`carve()`], [`inject()`] |
 //! | clone, rename, weaken, globalize or localize | [`steps`] |
 //! | look | [`inspect()`], [`kernel_release`] |
 //! | unpack and pack | [`decompress`], [`Compression::compress`] |
@@ -28,7 +29,9 @@
 
 #![warn(unnameable_types)]
 
+mod carve;
 pub mod graph;
+mod inject;
 mod inspect;
 mod instrument;
 mod isolate;
@@ -49,8 +52,10 @@ use rewrite::split::{self as pass, Request};
 use x86rewrite::passes::kernel::writers;
 
 pub use annotations::{Annotations, Error as AnnotationError};
+pub use carve::{CarveOptions, Carved, CarvedSummary, MovedFunction, carve, timing_program};
 pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
 pub use elfmodel::{Error, Result};
+pub use inject::{InjectOptions, Injected, inject};
 pub use inspect::{
     Extent, Function, GotEntry, Inspection, InstrumentedForm, IsolatedForm, PicForm, SplitForm,
     Table, Variable, inspect,

@@ -36,6 +36,10 @@ enum Command {
     Isolate(cli::isolate::Args),
     /// Make modules count their calls, for `record`
     Instrument(cli::instrument::Args),
+    /// Move the user side of a partition out of a module, into a program
+    Carve(cli::carve::Args),
+    /// Put a null pointer at a seeded choice among the dereferences of a module
+    Inject(cli::inject::Args),
     /// Check rewritten files against their originals, without trusting the rewriter
     Verify(cli::verify::Args),
     /// Show a module's functions, copies, label and tables, or what a view removes
@@ -78,6 +82,8 @@ fn main() -> ExitCode {
         Command::Pic(args) => cli::pic::run(args),
         Command::Isolate(args) => cli::isolate::run(args),
         Command::Instrument(args) => cli::instrument::run(args),
+        Command::Carve(args) => cli::carve::run(args),
+        Command::Inject(args) => cli::inject::run(args),
         Command::Record(args) => cli::record::run(args),
         Command::Verify(args) => cli::verify::run(args),
         Command::Inspect(args) => cli::inspect::run(args),

@@ -46,6 +46,12 @@ pub struct Report {
     /// those with a call that it cannot count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instrumented: Option<Instrumented>,
+    /// What [`carve`](crate::carve()) did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub carved: Option<crate::CarvedSummary>,
+    /// What [`inject`](crate::inject()) did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub injected: Option<crate::Injected>,
     /// What [`pic`](crate::pic) did. It leaves alone the functions that stay in the fixed part.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pic: Option<Moved>,

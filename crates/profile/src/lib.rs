@@ -3,6 +3,7 @@
 mod check;
 pub mod import;
 mod merge;
+mod partition;
 mod read;
 mod stored;
 
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use partition::Partition;
 pub use read::MAX_FILE_SIZE;
 
 /// The value of `format`.

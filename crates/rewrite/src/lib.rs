@@ -23,6 +23,8 @@ pub const PIC_SECTION: &str = ".elfsplit.pic";
 pub const GOT_SECTION: &str = ".elfsplit.got";
 /// The section that marks an isolated module.
 pub const ISOLATE_SECTION: &str = ".elfsplit.isolate";
+/// The section that marks a carved module.
+pub const CARVE_SECTION: &str = ".elfsplit.carve";
 
 /// What the passes that insert code share.
 pub struct Context<'a> {
@@ -46,6 +48,7 @@ pub fn refuse_unliftable(object: &Object) -> Result<()> {
     let marks = [
         (probes::SECTION, "instrumented"),
         (ISOLATE_SECTION, "isolated"),
+        (CARVE_SECTION, "carved"),
         (PIC_SECTION, "position-independent"),
         (GOT_SECTION, "position-independent"),
     ];

@@ -73,6 +73,8 @@ pub enum Import {
     Around,
     /// What a compiled contract calls, by the end of its name.
     Operation(&'static str),
+    /// Calls a function that has moved to a program.
+    Upcall,
 }
 
 impl Import {
@@ -108,6 +110,7 @@ impl Import {
             Self::Before => "before",
             Self::Around => "around",
             Self::Operation(name) => name,
+            Self::Upcall => "upcall",
             Self::Check(register) => &format!("check_{register}"),
         };
         format!("{PREFIX}{name}")

@@ -1,6 +1,7 @@
 //! A relocatable ELF object. Indices are assigned only on writing.
 
 mod addends;
+mod executable;
 mod groups;
 mod layout;
 mod read;
@@ -10,6 +11,7 @@ use std::borrow::Cow;
 use std::ops::{Index, IndexMut};
 
 use groups::Group;
+pub use executable::{Segment, executable};
 pub use groups::GroupId;
 pub use layout::Layout;
 pub use object::elf as constants;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use object::elf::*;
-use object::write::elf::{Encoder, FileHeaderLayout, Rel, SectionHeader, Sym};
+use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader, Rel, SectionHeader, Sym};
 use object::{Endianness, LittleEndian};
 
 use super::{Layout, Object, Place, Section, SectionId, Symbol, SymbolId, addends};
@@ -14,7 +14,7 @@ use crate::{Error, Result};
 const MAX_FILE_ALIGN: u64 = 64;
 
 /// The file while it grows.
-struct Output {
+pub(super) struct Output {
     encoder: Encoder<Endianness>,
     bytes: Vec<u8>,
     headers: Vec<SectionHeader>,
@@ -31,13 +31,7 @@ impl Object<'_> {
         let endian =
             if self.layout == Layout::MipsBig { Endianness::Big } else { Endianness::Little };
         let encoder = Encoder::new(endian, !is_mips, self.header.e_machine);
-        let mut out = Output {
-            encoder,
-            bytes: Vec::with_capacity(self.estimate_size()),
-            headers: Vec::new(),
-            section_names: vec![0],
-        };
-        out.bytes.resize(encoder.file_header_size() as usize, 0);
+        let mut out = Output::new(encoder, self.estimate_size());
 
         self.write_groups(&mut out);
         let mut tables = Vec::with_capacity(self.sections.len());
@@ -75,7 +69,7 @@ impl Object<'_> {
                 }
             });
         }
-        out.finish(&self.header)
+        out.finish(&self.header, &[])
     }
 
     fn index_of(&self, section: SectionId) -> u32 {
@@ -163,7 +157,13 @@ impl Object<'_> {
 }
 
 impl Output {
-    fn next_index(&self) -> u32 {
+    pub fn new(encoder: Encoder<Endianness>, capacity: usize) -> Self {
+        let mut bytes = Vec::with_capacity(capacity);
+        bytes.resize(encoder.file_header_size() as usize, 0);
+        Self { encoder, bytes, headers: Vec::new(), section_names: vec![0] }
+    }
+
+    pub fn next_index(&self) -> u32 {
         self.headers.len() as u32 + 1
     }
 
@@ -180,7 +180,7 @@ impl Output {
         self.section(&section.name, header, |bytes| bytes.extend_from_slice(&section.data));
     }
 
-    fn section(&mut self, name: &str, mut header: SectionHeader, fill: impl FnOnce(&mut Vec<u8>)) {
+    pub fn section(&mut self, name: &str, mut header: SectionHeader, fill: impl FnOnce(&mut Vec<u8>)) {
         header.sh_name = add_string(&mut self.section_names, name);
         header.sh_offset = self.align(header.sh_addralign.min(MAX_FILE_ALIGN));
         fill(&mut self.bytes);
@@ -188,12 +188,13 @@ impl Output {
         self.headers.push(header);
     }
 
-    fn align(&mut self, align: u64) -> u64 {
+    pub fn align(&mut self, align: u64) -> u64 {
         self.bytes.resize(self.bytes.len().next_multiple_of(align as usize), 0);
         self.bytes.len() as u64
     }
 
-    fn finish(mut self, header: &object::write::elf::FileHeader) -> Result<Vec<u8>> {
+    /// The headers of segments follow the file's, where there must be room for them.
+    pub fn finish(mut self, header: &FileHeader, segments: &[ProgramHeader]) -> Result<Vec<u8>> {
         const NAME: &str = ".shstrtab";
         let shstrtab_index = self.next_index();
         let mut names = self.section_names.clone();
@@ -201,8 +202,8 @@ impl Output {
         self.section(NAME, self.encoder.strtab_section_header(), |bytes| bytes.extend(names));
 
         let layout = FileHeaderLayout {
-            e_phoff: 0,
-            segment_num: 0,
+            e_phoff: if segments.is_empty() { 0 } else { self.encoder.file_header_size() },
+            segment_num: segments.len() as u32,
             e_shoff: self.align(8),
             section_num: self.next_index(),
             shstrtab_index,
@@ -215,12 +216,13 @@ impl Output {
         self.encoder
             .file_header(&mut start, header, &layout)
             .map_err(|e| Error::Unsupported(e.to_string()))?;
+        segments.iter().for_each(|segment| self.encoder.program_header(&mut start, segment));
         self.bytes[..start.len()].copy_from_slice(&start);
         Ok(self.bytes)
     }
 }
 
-fn add_string(table: &mut Vec<u8>, string: &str) -> u32 {
+pub(super) fn add_string(table: &mut Vec<u8>, string: &str) -> u32 {
     if string.is_empty() {
         return 0;
     }

@@ -70,6 +70,14 @@ pub fn write_module(path: &Path, bytes: &[u8]) -> Result<()> {
     })
 }
 
+/// Reads a profile. The error names the file.
+pub fn read_profile(path: &Path) -> Result<profile::Profile> {
+    let read = || -> Result<profile::Profile> {
+        Ok(profile::Profile::from_bytes(&read_at_most(path, profile::MAX_FILE_SIZE)?)?)
+    };
+    read().with_context(|| path.display().to_string())
+}
+
 /// Writes a profile.
 pub fn write_profile(path: &Path, profile: &profile::Profile) -> Result<()> {
     write_whole(path, |file| {

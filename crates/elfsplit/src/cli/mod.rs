@@ -2,8 +2,10 @@
 
 mod batch;
 pub mod calibrate;
+pub mod carve;
 mod files;
 pub mod graph;
+pub mod inject;
 pub mod inspect;
 pub mod instrument;
 pub mod isolate;

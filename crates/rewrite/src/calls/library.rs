@@ -60,7 +60,7 @@ const PREFIXES: &[&str] = &[
 ];
 
 /// Whether a call of this import makes no edge.
-pub(super) fn contains(name: &str) -> bool {
+pub fn contains(name: &str) -> bool {
     static WHOLE: LazyLock<HashSet<&str>> =
         LazyLock::new(|| NAMES.iter().flat_map(|line| line.split(' ')).collect());
     WHOLE.contains(name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))

@@ -9,6 +9,7 @@ use elfmodel::code::{Label, PieceId, Program};
 use elfmodel::elf::SymbolId;
 
 pub use entries::{address_taken, lists_exports, pointee};
+pub use library::contains as is_library;
 pub use sites::is_paravirtual;
 
 use crate::jump_tables::JumpTables;

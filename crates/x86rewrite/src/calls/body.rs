@@ -14,7 +14,7 @@ const NEVER_RETURN: [&str; 4] = ["__stack_chk_fail", "fortify_panic", "__fortify
 pub(crate) struct Bodies<'p> {
     pub program: &'p Program<'p>,
     pub graph: &'p CallGraph,
-    jump_tables: &'p JumpTables,
+    pub jump_tables: &'p JumpTables,
     /// For each function its pieces, the one with the entry first.
     parts: Vec<Vec<PieceId>>,
     /// For each piece, the position of its first instruction.

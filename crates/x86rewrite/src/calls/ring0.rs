@@ -10,6 +10,7 @@ use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register
 
 use super::body::{Bodies, Body};
 use super::is_paravirtual;
+use crate::passes::carve::steps::Notes;
 
 /// The sections of code that runs while the kernel can take no trap, let alone wait.
 const SECTIONS: [&str; 4] = [".noinstr.text", ".entry.text", ".cpuidle.text", ".kprobes.text"];
@@ -45,7 +46,14 @@ pub(super) fn find(bodies: &Bodies) -> Vec<Option<String>> {
             .collect(),
         info: InstructionInfoFactory::new(),
     };
-    bodies.iter().map(|body| rules.reason(&body)).collect()
+    let mut notes = Notes::new(bodies);
+    let reason = |body: Body| {
+        rules.reason(&body).or_else(|| {
+            let (what, position) = notes.steps(&body).err()?;
+            Some(format!("{what} at {}", place(&body, position)))
+        })
+    };
+    bodies.iter().map(reason).collect()
 }
 
 fn entries<'p>(program: &'p Program, format: &'p Format) -> impl Iterator<Item = &'p Entry> {

@@ -1,7 +1,9 @@
 //! Passes over a lifted program.
 
+pub mod carve;
 pub mod clone;
 mod fptr;
+pub mod inject;
 pub mod isolate;
 pub mod kernel;
 pub mod pic;

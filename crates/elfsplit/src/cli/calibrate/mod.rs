@@ -4,11 +4,10 @@ mod device;
 mod fit;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use profile::Profile;
+use anyhow::Result;
 
 use super::files;
 use device::Device;
@@ -34,7 +33,7 @@ pub struct Args {
 /// Runs the command.
 pub fn run(args: Args) -> Result<ExitCode> {
     // Read first, so that a bad file costs no wait.
-    let profile = args.into.as_deref().map(read_profile).transpose()?;
+    let profile = args.into.as_deref().map(files::read_profile).transpose()?;
     let samples = measure(args.rounds)?;
     let fit = Fit::of(&samples);
 
@@ -45,13 +44,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let text = if args.json { serde_json::to_string(&fit.cost)? } else { table(&fit, &samples) };
     writeln!(io::stdout(), "{text}")?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn read_profile(path: &Path) -> Result<Profile> {
-    let read = || -> Result<Profile> {
-        Ok(Profile::from_bytes(&files::read_at_most(path, profile::MAX_FILE_SIZE)?)?)
-    };
-    read().with_context(|| path.display().to_string())
 }
 
 /// Each round takes the sizes in a new order, so that a slow spell or a warm cache favours none.

@@ -1,0 +1,446 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * /dev/elfsplit-carve: the program's side of the channel. Each of its threads opens it once, and runs one
+ * call at a time; a nested call takes another thread.
+ *
+ * The program's memory is read and written with no lock held, so it cannot keep a caller past its deadline.
+ */
+
+#include <linux/capability.h>
+#include <linux/fs.h>
+#include <linux/nospec.h>
+#include <linux/sched/signal.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "carving.h"
+
+#define FIRST_THREADS	4
+#define MAX_THREADS	1024
+
+#define field_end(member) offsetofend(struct elfsplit_message, member)
+
+/* A thread of a program. */
+struct elfsplit_server {
+	/* Whoever has set this is in an ioctl, and owns what no lock guards. */
+	unsigned long is_entered;
+	struct elfsplit_carved *carved;
+	struct task_struct *task;
+	struct elfsplit_message __user *own_message;
+	unsigned long stack_top;
+	wait_queue_head_t queue;
+	/* These two change under the module's lock. */
+	struct elfsplit_upcall *call;
+	bool has_answer;
+
+	bool awaits_answer, shares_stack, changes_stack;
+	const struct elfsplit_mirror *mirror;
+	u32 shared_from;
+	struct elfsplit_message message;
+	u64 stack[ELFSPLIT_STACK_END];
+};
+
+/* The caller holds the module's lock, as for the next two. */
+void elfsplit_dismiss_thread(struct elfsplit_upcall *call)
+{
+	struct elfsplit_server *thread = call->thread;
+
+	if (!thread)
+		return;
+	call->thread = NULL;
+	call->carved->busy_threads--;
+	WRITE_ONCE(thread->call, NULL);
+	if (thread->task != current)
+		wake_up(&thread->queue);
+}
+
+/* The caller has served a request. */
+void elfsplit_answer_thread(struct elfsplit_upcall *call)
+{
+	if (call->failure)
+		elfsplit_dismiss_thread(call);
+	if (!call->thread) {
+		elfsplit_queue_again(call);
+		return;
+	}
+	WRITE_ONCE(call->stage, ELFSPLIT_RUNNING);
+	/* Pairs with await_answer(). */
+	smp_store_release(&call->thread->has_answer, true);
+	wake_up_interruptible_sync(&call->thread->queue);
+}
+
+/* A thread that runs on and on may never ask again. One that is stopped or frozen can go on later. */
+bool elfsplit_kill_if_running(struct elfsplit_upcall *call)
+{
+	if (!call->thread || !task_is_running(call->thread->task))
+		return false;
+	send_sig(SIGKILL, call->thread->task, 1);
+	return true;
+}
+
+/* Calls are used again, so it is the thread's only if it still is under the mutex. */
+static struct elfsplit_upcall *lock_call(struct elfsplit_server *thread)
+{
+	struct elfsplit_upcall *call = READ_ONCE(thread->call);
+
+	if (!call)
+		return NULL;
+	mutex_lock(&call->mutex);
+	if (likely(READ_ONCE(thread->call) == call))
+		return call;
+	mutex_unlock(&call->mutex);
+	return NULL;
+}
+
+/* Makes it the caller's turn, and unlocks it. */
+static void hand_over(struct elfsplit_server *thread, struct elfsplit_upcall *call, enum elfsplit_stage stage)
+{
+	spin_lock(&call->carved->lock);
+	thread->has_answer = false;
+	thread->awaits_answer = stage == ELFSPLIT_ASKED;
+	if (stage == ELFSPLIT_ENDED)
+		elfsplit_dismiss_thread(call);
+	/* Pairs with is_callers_turn(). */
+	smp_store_release(&call->stage, stage);
+	spin_unlock(&call->carved->lock);
+	mutex_unlock(&call->mutex);
+	__wake_up_sync(&call->queue, TASK_NORMAL);
+}
+
+static bool names_stack(const struct elfsplit_server *thread, const u64 *values, unsigned int count)
+{
+	while (count--) {
+		if (elfsplit_is_mirrored(thread->mirror, values[count]))
+			return true;
+	}
+	return false;
+}
+
+/* Reads the stack if the request has arguments there, or may use it through a pointer. */
+static const char *read_stack(struct elfsplit_server *thread, const struct elfsplit_site *site)
+{
+	const struct elfsplit_message *message = &thread->message;
+	unsigned long depth = thread->stack_top - message->sp;
+	bool is_call = site->kind >= ELFSPLIT_SITE_LIBRARY, shares;
+	u32 first;
+
+	if (elfsplit_has_registers(site))
+		shares = names_stack(thread, message->registers, site->registers) || (is_call && thread->shares_stack);
+	else
+		shares = names_stack(thread, &message->address, site->kind == ELFSPLIT_SITE_LOAD ? 1 : 2);
+	if (!shares && !(is_call && site->size))
+		return NULL;
+	if (depth % sizeof(u64) || depth < ELFSPLIT_CARVED_WORDS * sizeof(u64) || depth >= ELFSPLIT_STACK_SIZE)
+		return "its stack is exhausted";
+	first = ELFSPLIT_STACK_END - depth / sizeof(u64);
+	if (__copy_from_user(thread->stack + first, u64_to_user_ptr(message->sp), depth))
+		return "its stack cannot be read";
+	if (shares || names_stack(thread, thread->stack + first, site->size)) {
+		thread->shares_stack = true;
+		thread->shared_from = first;
+	}
+	return NULL;
+}
+
+/* Returns what is wrong with it, or NULL. */
+static const char *read_request(struct elfsplit_server *thread)
+{
+	struct elfsplit_message *message = &thread->message;
+
+	thread->shared_from = 0;
+	if (__copy_from_user(message, thread->own_message, field_end(registers)))
+		return "its message cannot be read";
+	if (message->site == ELFSPLIT_RETURN)
+		return NULL;
+	if (message->site >= thread->carved->carving->site_count)
+		return "it names a site that the moved code does not have";
+	message->site = array_index_nospec(message->site, thread->carved->carving->site_count);
+	return read_stack(thread, &thread->carved->sites[message->site]);
+}
+
+static void take_result(struct elfsplit_upcall *call)
+{
+	const struct elfsplit_moved *function = &call->carved->functions[call->function];
+	u64 *registers = call->request.registers;
+
+	if (call->log_position < call->log_length)
+		elfsplit_refuse(call, "the new program does not do what the old one did", 0);
+	if (function->result_size < 8 || !elfsplit_may_give(call, function->operands, registers[ELFSPLIT_RAX])) {
+		if (function->result_size >= 8 && function->result_size != ELFSPLIT_UNKNOWN_RESULT)
+			elfsplit_refuse(call, "it returns a pointer that it was not given", registers[ELFSPLIT_RAX]);
+		registers[ELFSPLIT_RAX] = (u32)registers[ELFSPLIT_RAX];
+	}
+	if (function->result_size > 8 && !elfsplit_may_give(call, function->operands + 1, registers[ELFSPLIT_RDX]))
+		registers[ELFSPLIT_RDX] = (u32)registers[ELFSPLIT_RDX];
+}
+
+/* Returns the stage that follows. While that is ELFSPLIT_RUNNING, the log has the reply. */
+static enum elfsplit_stage take_request(struct elfsplit_server *thread, struct elfsplit_upcall *call)
+{
+	const struct elfsplit_message *message = &thread->message;
+	const struct elfsplit_site *site;
+
+	if (message->site != ELFSPLIT_RETURN && call->log_position < call->log_length)
+		return ELFSPLIT_RUNNING;
+	memcpy(&call->request, message, field_end(registers));
+	if (message->site == ELFSPLIT_RETURN) {
+		take_result(call);
+		return ELFSPLIT_ENDED;
+	}
+	site = &call->carved->sites[message->site];
+	call->shared_from = thread->shared_from;
+	if (call->shared_from)
+		elfsplit_merge_stack(call, thread->stack);
+	if (site->kind >= ELFSPLIT_SITE_LIBRARY && site->size) {
+		memset(call->passed, 0, sizeof(call->passed));
+		memcpy(call->passed, (void *)(thread->stack + ELFSPLIT_STACK_END) - (thread->stack_top - message->sp),
+		       site->size * sizeof(u64));
+	}
+	if (!elfsplit_check_site(call)) {
+		if (elfsplit_needs_caller(call))
+			return ELFSPLIT_ASKED;
+		call->accesses++;
+		if (!elfsplit_serve_request(call))
+			return ELFSPLIT_RUNNING;
+	}
+	call->failed_site = site;
+	return ELFSPLIT_ENDED;
+}
+
+/* Unlocks the call. Returns the answer, or ELFSPLIT_START if the call is over. */
+static long reply(struct elfsplit_server *thread, struct elfsplit_upcall *call)
+{
+	struct elfsplit_message *message = &thread->message;
+	int answer = elfsplit_next_reply(call, message, thread->stack, &thread->changes_stack);
+	u32 first = thread->shared_from;
+
+	if (unlikely(answer < 0)) {
+		hand_over(thread, call, ELFSPLIT_ENDED);
+		return ELFSPLIT_START;
+	}
+	mutex_unlock(&call->mutex);
+	if (thread->changes_stack && first &&
+	    __copy_to_user(u64_to_user_ptr(message->sp), thread->stack + first, (ELFSPLIT_STACK_END - first) * sizeof(u64)))
+		return -EFAULT;
+	if (elfsplit_has_registers(&thread->carved->sites[message->site]) &&
+	    __copy_to_user(thread->own_message->registers, message->registers, sizeof(message->registers)))
+		return -EFAULT;
+	return __put_user(message->value, &thread->own_message->value) ?: answer;
+}
+
+static long await_answer(struct elfsplit_server *thread)
+{
+	struct elfsplit_upcall *call;
+
+	/* Pairs with elfsplit_answer_thread(). */
+	if (wait_event_interruptible(thread->queue, smp_load_acquire(&thread->has_answer) || !READ_ONCE(thread->call)))
+		return -ERESTARTSYS;
+	thread->awaits_answer = false;
+	call = lock_call(thread);
+	return call ? reply(thread, call) : ELFSPLIT_START;
+}
+
+static long ask(struct elfsplit_server *thread)
+{
+	const char *fault = read_request(thread);
+	struct elfsplit_upcall *call = lock_call(thread);
+	enum elfsplit_stage stage = ELFSPLIT_ENDED;
+
+	if (!call)
+		return ELFSPLIT_START;
+	if (unlikely(fault))
+		elfsplit_refuse(call, fault, 0);
+	else
+		stage = take_request(thread, call);
+	if (stage == ELFSPLIT_RUNNING)
+		return reply(thread, call);
+	hand_over(thread, call, stage);
+	return stage == ELFSPLIT_ASKED ? await_answer(thread) : ELFSPLIT_START;
+}
+
+/* Returns ELFSPLIT_START once the thread has a call. One thread is always left for the next. */
+static long await_call(struct elfsplit_server *thread)
+{
+	struct elfsplit_carved *carved = thread->carved;
+	struct elfsplit_upcall *call;
+	long answer = 0;
+
+	while (!answer) {
+		spin_lock(&carved->lock);
+		call = list_first_entry_or_null(&carved->queued, struct elfsplit_upcall, link);
+		if (carved->is_gone) {
+			answer = -ENODEV;
+		} else if (!carved->is_spawning && carved->threads < MAX_THREADS &&
+			   carved->threads < max(carved->busy_threads + 2, (unsigned int)FIRST_THREADS)) {
+			carved->is_spawning = true;
+			answer = ELFSPLIT_SPAWN;
+		} else if (call) {
+			list_del(&call->link);
+			call->thread = thread;
+			thread->call = call;
+			WRITE_ONCE(call->stage, ELFSPLIT_RUNNING);
+			carved->busy_threads++;
+			carved->resumed += !!call->log_length;
+			answer = ELFSPLIT_START;
+		}
+		spin_unlock(&carved->lock);
+		answer = answer ?: wait_event_interruptible_exclusive(carved->idle_threads,
+								      !list_empty(&carved->queued) || READ_ONCE(carved->is_gone));
+	}
+	return answer;
+}
+
+static long start(struct elfsplit_server *thread)
+{
+	unsigned long arguments = thread->stack_top - ELFSPLIT_CARVED_WORDS * sizeof(u64);
+	struct elfsplit_upcall *call = NULL;
+	size_t size;
+
+	while (!call) {
+		long answer = await_call(thread);
+
+		if (answer != ELFSPLIT_START)
+			return answer;
+		call = lock_call(thread);
+	}
+	thread->mirror = call->mirror;
+	thread->shares_stack = false;
+	thread->message = call->first;
+	thread->message.stack_distance = (unsigned long)call->mirror->words + ELFSPLIT_STACK_SIZE - thread->stack_top;
+	size = thread->carved->functions[call->function].words * sizeof(u64);
+	if (size)
+		memcpy(thread->stack, call->arguments, size);
+	mutex_unlock(&call->mutex);
+	if (__copy_to_user(thread->own_message, &thread->message, sizeof(thread->message)) ||
+	    (size && __copy_to_user(u64_to_user_ptr(arguments), thread->stack, size)))
+		return -EFAULT;
+	return ELFSPLIT_START;
+}
+
+static long exchange(struct elfsplit_server *thread)
+{
+	long answer = ELFSPLIT_START;
+
+	/* After a signal, the request has been taken already. */
+	if (unlikely(thread->awaits_answer))
+		answer = await_answer(thread);
+	else if (READ_ONCE(thread->call))
+		answer = ask(thread);
+	return answer == ELFSPLIT_START ? start(thread) : answer;
+}
+
+static long attach(struct elfsplit_server *thread, const void __user *argument)
+{
+	struct elfsplit_attachment attachment;
+	struct elfsplit_carved *carved;
+	u32 i;
+
+	if (copy_from_user(&attachment, argument, sizeof(attachment)) ||
+	    !access_ok(u64_to_user_ptr(attachment.message), sizeof(struct elfsplit_message)) ||
+	    !access_ok(u64_to_user_ptr(attachment.stack_top - ELFSPLIT_STACK_SIZE), ELFSPLIT_STACK_SIZE))
+		return -EFAULT;
+	carved = elfsplit_await_carved(&attachment);
+	if (IS_ERR(carved))
+		return PTR_ERR(carved);
+	for (i = 0; attachment.places && i < carved->carving->place_count; i++) {
+		if (put_user(carved->places[i].start, (u64 __user *)u64_to_user_ptr(attachment.places) + i)) {
+			elfsplit_put_carved(carved);
+			return -EFAULT;
+		}
+	}
+	thread->carved = carved;
+	thread->task = get_task_struct(current);
+	thread->own_message = u64_to_user_ptr(attachment.message);
+	thread->stack_top = attachment.stack_top;
+	spin_lock(&carved->lock);
+	carved->threads++;
+	carved->is_spawning = false;
+	spin_unlock(&carved->lock);
+	return 0;
+}
+
+static long device_ioctl(struct file *file, unsigned int command, unsigned long argument)
+{
+	struct elfsplit_server *thread = file->private_data;
+	long result = -ENOTTY;
+
+	if (test_and_set_bit_lock(0, &thread->is_entered))
+		return -EBUSY;
+	if (command == ELFSPLIT_EXCHANGE)
+		result = thread->task == current ? exchange(thread) : -EINVAL;
+	else if (command == ELFSPLIT_ATTACH)
+		result = thread->task ? -EINVAL : attach(thread, (void __user *)argument);
+	clear_bit_unlock(0, &thread->is_entered);
+	return result;
+}
+
+static int device_open(struct inode *inode, struct file *file)
+{
+	struct elfsplit_server *thread;
+
+	if (!capable(CAP_SYS_MODULE))
+		return -EPERM;
+	thread = kvzalloc(sizeof(*thread), GFP_KERNEL_ACCOUNT);
+	if (!thread)
+		return -ENOMEM;
+	init_waitqueue_head(&thread->queue);
+	file->private_data = thread;
+	return 0;
+}
+
+/* Another program would only meet the same fault. */
+static bool has_crashed(const struct task_struct *task)
+{
+	int signal = READ_ONCE(task->exit_code) & 0x7f;
+
+	return signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE || signal == SIGTRAP;
+}
+
+static void detach(struct elfsplit_server *thread)
+{
+	struct elfsplit_carved *carved = thread->carved;
+	struct elfsplit_upcall *call;
+
+	spin_lock(&carved->lock);
+	carved->is_spawning = false;
+	if (!--carved->threads)
+		carved->absent_since = jiffies;
+	call = thread->call;
+	if (call)
+		elfsplit_dismiss_thread(call);
+	/* While the caller serves a request, it finds the thread gone afterwards. */
+	if (call && call->stage == ELFSPLIT_RUNNING) {
+		if (has_crashed(thread->task))
+			elfsplit_refuse(call, "the program has crashed", 0);
+		elfsplit_queue_again(call);
+	}
+	/* The thread may have taken a wake-up with it. */
+	wake_up_all(&carved->idle_threads);
+	spin_unlock(&carved->lock);
+	put_task_struct(thread->task);
+	elfsplit_put_carved(carved);
+}
+
+static int device_release(struct inode *inode, struct file *file)
+{
+	struct elfsplit_server *thread = file->private_data;
+
+	if (thread->task)
+		detach(thread);
+	kvfree(thread);
+	return 0;
+}
+
+static const struct file_operations operations = {
+	.owner = THIS_MODULE,
+	.open = device_open,
+	.release = device_release,
+	.unlocked_ioctl = device_ioctl,
+};
+
+struct miscdevice elfsplit_carve_device = {
+	.minor = MISC_DYNAMIC_MINOR,
+	.name = "elfsplit-carve",
+	.fops = &operations,
+	.mode = 0600,
+};

@@ -292,7 +292,7 @@ static long await_call(struct elfsplit_server *thread)
 
 static long start(struct elfsplit_server *thread)
 {
-	unsigned long arguments = thread->stack_top - ELFSPLIT_CARVED_WORDS * sizeof(u64);
+	u64 arguments = thread->stack_top - ELFSPLIT_CARVED_WORDS * sizeof(u64);
 	struct elfsplit_upcall *call = NULL;
 	size_t size;
 

@@ -137,8 +137,12 @@ void elfsplit_note_carved(struct module *module, unsigned long state)
 			continue;
 		if (state == MODULE_STATE_LIVE)
 			forget_init_places(carved);
-		else if (state == MODULE_STATE_GOING)
-			elfsplit_remove_carved(carved);
+		if (state != MODULE_STATE_GOING)
+			return;
+		pr_info("carved %s is unloaded: upcalls=%llu downcalls=%llu accesses=%llu cost_ns=%llu failures=%ld\n",
+			carved->name, carved->upcalls, carved->downcalls, carved->accesses, carved->cost_ns,
+			atomic_long_read(&carved->failures));
+		elfsplit_remove_carved(carved);
 		return;
 	}
 }

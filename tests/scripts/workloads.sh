@@ -29,3 +29,11 @@ record_all() {
 	tar -c -f "$(disk 3)" -C /results .
 	sync
 }
+
+# carved MODULE FOLDER: the workload on the module that is carved into that folder.
+carved() {
+	cp "$2/$1.ko" "/lib/modules/$(uname -r)"
+	# Not a child of this shell, for whose children a workload may wait.
+	("$2/$1-user" &)
+	workload "$1"
+}

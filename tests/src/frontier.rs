@@ -41,7 +41,7 @@ pub fn solved_kernel(profile: &Path, lambda: f64) -> HashSet<String> {
     names(&partition(&["solve", "--lambda", &format!("{lambda:.15}")], profile)["kernel"])
 }
 
-fn partition(arguments: &[&str], profile: &Path) -> Value {
+pub(crate) fn partition(arguments: &[&str], profile: &Path) -> Value {
     let mut command = Command::new(partition_binary());
     serde_json::from_str(&run_on_host(command.args(arguments).arg("--json").arg(profile))).or_fail()
 }

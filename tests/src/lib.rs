@@ -6,6 +6,7 @@
 //! | `scripts/` | what they run in the guest |
 //! | `programs/`, `modules/` | C programs and kernel modules for the guest |
 
+mod carving;
 mod checks;
 mod fixtures;
 mod frontier;
@@ -19,6 +20,7 @@ mod servers;
 mod system;
 mod workloads;
 
+pub use carving::{CARVED_MODULES, Cut, carve, channel_totals, cuts};
 pub use checks::{assert_all_ok, run_checks};
 pub use fixtures::{
     c_program, c_program_for, cache, elfsplit_binary, guest_with_elfsplit, mips_kernel, module_of,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use guest::{Guest, Series};
+use guest::{Guest, Kernel, Outcome, Series};
 use profile::Profile;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
@@ -32,46 +32,58 @@ impl Recordings {
     /// Boots once, and runs each workload on the stock module and then on the instrumented one.
     /// Fails unless both give the checksums of what went in.
     pub fn make(series: Series) -> Recordings {
+        Self::of(series, &Self::MODULES, &[])
+    }
+
+    /// The same for some of the modules, with more arguments for `instrument`.
+    pub fn of(series: Series, modules: &[&str], arguments: &[&str]) -> Recordings {
         let (kernel, folder) = (stock_kernel(series), scratch_folder());
         let (instrumented, results) = (folder.path().join("ko"), folder.path().join("results.tar"));
         let mut instrument = Command::new(elfsplit_binary());
-        instrument.arg("instrument").args(Self::MODULES.map(|name| stock_module(series, name)));
-        run_on_host(
-            instrument.arg("--out-dir").arg(&instrumented).arg("--kernel").arg(kernel.root()),
-        );
+        instrument.arg("instrument").args(modules.iter().map(|name| stock_module(series, name)));
+        instrument.args(arguments).arg("--out-dir").arg(&instrumented);
+        run_on_host(instrument.arg("--kernel").arg(kernel.root()));
         File::create(&results).or_fail().set_len(64 << 20).or_fail();
 
-        let payload = Payload::generate();
-        let (events, packets) = mouse_events();
-        let functions =
-            [include_str!("../scripts/real_work.sh"), include_str!("../scripts/workloads.sh")];
-        let guest = Self::MODULES.into_iter().fold(Guest::new(&kernel), Guest::provide);
-        let guest = (payload.attach(guest).nvme_disk(&results))
-            .load("nvme")
-            .load("elfsplit")
-            .nic_pair("rtl8139")
-            .mouse()
+        let recordings = Recordings { folder, payload: Payload::generate() };
+        let guest = (recordings.guest(&kernel, modules).nvme_disk(&results))
             .program(elfsplit_binary())
-            .copy(&instrumented, "/instrumented")
-            .file("/payload/mouse", events)
-            .file("/workloads.sh", functions.concat())
-            .timeout(Duration::from_secs(400));
-        let script = format!(". /workloads.sh; record_all {}", Self::MODULES.join(" "));
+            .copy(&instrumented, "/instrumented");
+        let script = format!(". /workloads.sh; record_all {}", modules.join(" "));
         let outcome = succeeded(guest.run_script(&script));
         eprintln!("{}took {:.0?}", outcome.stderr, outcome.elapsed);
 
-        let (files, mouse) = (&payload.checksum, format!("{:x}", Sha256::digest(packets)));
-        let expected = format!(
-            "checksum romfs {files}\nchecksum mouse {mouse}\n\
-             checksum 8139cp-in {files}\nchecksum 8139cp-out {files}\n\
-             checksum ext4-read {files}\nchecksum ext4-written {files}\n\
-             checksum ext4-written-beside {files}\n"
-        );
+        recordings.assert_results(&outcome, &modules.repeat(2));
+        recordings.payload.check_ext4();
+        run_on_host(Command::new("tar").arg("-xf").arg(&results).current_dir(&recordings.folder));
+        recordings
+    }
+
+    /// A guest that has `/workloads.sh`, and all that it needs for these modules.
+    pub fn guest<'k>(&self, kernel: &'k Kernel, modules: &[&str]) -> Guest<'k> {
+        let functions =
+            [include_str!("../scripts/real_work.sh"), include_str!("../scripts/workloads.sh")];
+        let guest = modules.iter().copied().fold(Guest::new(kernel), Guest::provide);
+        (self.payload.attach(guest).load("nvme").load("elfsplit"))
+            .nic_pair("rtl8139")
+            .mouse()
+            .file("/payload/mouse", mouse_events().0)
+            .file("/workloads.sh", functions.concat())
+            .timeout(Duration::from_secs(400))
+    }
+
+    /// Fails unless the workloads of these modules, in this order, gave the checksums of what went in.
+    #[track_caller]
+    pub fn assert_results(&self, outcome: &Outcome, modules: &[&str]) {
+        let (files, mouse) = (&self.payload.checksum, format!("{:x}", Sha256::digest(mouse_events().1)));
+        let expected = modules.iter().flat_map(|&module| match module {
+            "psmouse" => vec![format!("checksum mouse {mouse}")],
+            "8139cp" => ["in", "out"].map(|it| format!("checksum 8139cp-{it} {files}")).into(),
+            "ext4" => ["read", "written", "written-beside"].map(|it| format!("checksum ext4-{it} {files}")).into(),
+            _ => vec![format!("checksum {module} {files}")],
+        });
         let checksums = outcome.stdout.lines().filter(|line| line.starts_with("checksum "));
-        assert_eq!(checksums.collect::<Vec<_>>(), expected.repeat(2).lines().collect::<Vec<_>>());
-        payload.check_ext4();
-        run_on_host(Command::new("tar").arg("-xf").arg(&results).current_dir(&folder));
-        Recordings { folder, payload }
+        assert_eq!(checksums.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
     }
 
     /// The file of a module's profile.

@@ -112,6 +112,13 @@ fn recording(graph: &[u8], tables: &[&[u8]]) -> Result<Recording> {
     if !all.iter().all(|c| is_known(c.record.caller) && is_known(c.record.callee)) {
         return Err(damaged());
     }
+    for access in all.extract_if(.., |counter| counter.record.flags.contains(Flags::ACCESS)) {
+        let Profile { functions, accesses, .. } = &mut recording.profile;
+        let function = functions.get(access.record.caller as usize).ok_or_else(damaged)?;
+        let each = 1 + u64::from(access.record.flags.contains(Flags::TWICE));
+        let sum = accesses.entry(function.name.clone()).or_default();
+        *sum = sum.saturating_add(access.count.saturating_mul(each));
+    }
     let (results, mut calls): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|counter| counter.record.flags.contains(Flags::RESULT));
     mark_contexts(&mut recording.profile, &calls);

@@ -50,6 +50,12 @@ impl<'a> Problem<'a> {
             .zip(costs)
             .map(|(&[from, to], cost)| Edge { ends: [from.min(to), from.max(to)], cost })
             .collect();
+        // Like a call of the kernel, an access costs just when its function moves.
+        let per_access = to_units(profile.access_ns);
+        edges.extend(profile.accesses.iter().map(|(name, &count)| Edge {
+            ends: [number(name), kernel],
+            cost: per_access * I256::from(count),
+        }));
         let total_cost = edges.iter().map(|edge| edge.cost).sum();
 
         edges.retain(|edge| edge.ends[0] != edge.ends[1] && edge.cost > 0);

@@ -53,13 +53,17 @@ pub struct Profile {
     pub calls: Vec<Call>,
     /// Why a function has its pin, by the function's name.
     pub pin_reasons: BTreeMap<String, String>,
+    /// How often a function has used memory outside its frame, by its name, if that was counted.
+    pub accesses: BTreeMap<String, u64>,
+    /// What such an access costs a function in user space. It is stored with the cost, and not without.
+    pub access_ns: f64,
 }
 
 impl Profile {
     /// A profile in the newest version of the format, with the default cost.
     pub fn new(module: String, functions: Vec<Function>, calls: Vec<Call>) -> Self {
-        let (format, pin_reasons) = (FORMAT.into(), BTreeMap::new());
-        Self { format, version: VERSION, module, cost: None, functions, calls, pin_reasons }
+        let (format, (cost, pin_reasons, accesses, access_ns)) = (FORMAT.into(), Default::default());
+        Self { format, version: VERSION, module, cost, functions, calls, pin_reasons, accesses, access_ns }
     }
 
     /// Notes that the function with this index made a call in atomic context. Call it once all
@@ -84,7 +88,7 @@ impl Profile {
 
 /// The cost line of a call between kernel and user space.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(from = "stored::Cost")]
 pub struct Cost {
     /// Nanoseconds for each call.
     pub call_ns: f64,

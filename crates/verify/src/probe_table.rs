@@ -24,6 +24,8 @@ pub mod flag {
     pub const RESULT: u32 = 4;
     pub const RESULT_FOLLOWS: u32 = 8;
     pub const PAST_ENTRY: u32 = 16;
+    pub const ACCESS: u32 = 32;
+    pub const TWICE: u32 = 64;
 }
 
 /// The parts, in the order of the header.

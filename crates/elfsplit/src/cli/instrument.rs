@@ -19,6 +19,9 @@ pub struct Args {
     /// What `void *` points to, how long buffers are, and what types variables have
     #[arg(long, value_name = "FILE")]
     hints: Option<PathBuf>,
+    /// Count accesses to memory too, for the cost of a partition that is to be carved
+    #[arg(long)]
+    accesses: bool,
     /// Has no effect: the same input always gives the same bytes
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -28,7 +31,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let hints = args.hints.as_deref().map(read_hints).transpose()?.unwrap_or_default();
     let kernels = PerKernel::new(args.files.kernel.as_deref(), |types| {
         let mut options = InstrumentOptions::new(types);
-        options.hints = hints.clone();
+        (options.hints, options.accesses) = (hints.clone(), args.accesses);
         options
     });
     let done = rewrite::run(&args.files, |bytes| {
@@ -40,7 +43,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 args.hints.is_none(),
                 "--hints is for x86-64 only: MIPS32 kernels have no types"
             );
-            return Ok(elfsplit::instrument(bytes, &InstrumentOptions::new(KernelTypes::none()))?);
+            let mut options = InstrumentOptions::new(KernelTypes::none());
+            options.accesses = args.accesses;
+            return Ok(elfsplit::instrument(bytes, &options)?);
         }
         Ok(elfsplit::instrument(bytes, &*kernels.get(release)?)?)
     })?;

@@ -26,12 +26,14 @@ pub struct InstrumentOptions {
     pub kernel: KernelTypes,
     /// What the types do not say.
     pub hints: Hints,
+    /// Whether to count accesses to memory too, each of which a carved function pays for.
+    pub accesses: bool,
 }
 
 impl InstrumentOptions {
     /// Options without hints.
     pub fn new(kernel: KernelTypes) -> Self {
-        Self { kernel, hints: Hints::default() }
+        Self { kernel, hints: Hints::default(), accesses: false }
     }
 }
 
@@ -51,7 +53,11 @@ pub fn instrument(bytes: &[u8], options: &InstrumentOptions) -> Result<Rewritten
     let calls = crate::machine::call_graph(&program);
 
     let mut shapes = Shapes::new(&types, &options.hints)?;
-    let plan = Plan::new(&program, &calls, &mut shapes)?;
+    let mut plan = Plan::new(&program, &calls, &mut shapes)?;
+    if options.accesses {
+        program.object.layout().require_x86("instrument --accesses")?;
+        plan.add_accesses(&program, &calls);
+    }
     let mut graph = crate::graph::profile_of(&program, &calls);
     plan.pin_uncounted(&mut graph);
     let (summary, left_alone) = plan.summary(&program, &calls, types.own.is_some());

@@ -9,6 +9,7 @@ use profile::{Profile, Side};
 use rewrite::calls::{CallGraph, Callee, Site};
 use rewrite::probes::Spot;
 use rewrite::split::Reason;
+use x86rewrite::passes::carve;
 
 use super::shapes::{Shapes, Signature, UNKNOWN};
 use super::table::{Flags, KERNEL, Record};
@@ -143,6 +144,18 @@ impl Plan {
                 if insn.flow == Flow::Return && probe_obstacle(program, piece, spot).is_none() {
                     self.add(piece, spot, record);
                 }
+            }
+        }
+    }
+
+    /// Counts what would go through the channel of a carved module and is no edge.
+    pub fn add_accesses(&mut self, program: &Program, calls: &CallGraph) {
+        for (function, piece, index, count) in carve::accesses(program, calls) {
+            let flags = if count > 1 { Flags::ACCESS | Flags::TWICE } else { Flags::ACCESS };
+            let record = Record { caller: function as u32, callee: KERNEL, shape: UNKNOWN, flags };
+            let is_branch = matches!(program[piece].body[index].flow, Flow::IndirectCall | Flow::IndirectJump);
+            if !is_branch && probe_obstacle(program, piece, Spot::Branch(index)).is_none() {
+                self.add(piece, Spot::Branch(index), record);
             }
         }
     }

@@ -37,6 +37,10 @@ bitflags::bitflags! {
         const HAS_RESULT_PROBE = 1 << 3;
         /// It leads into the middle of the callee, past the probe at its entry.
         const SKIPS_ENTRY = 1 << 4;
+        /// It counts no call, but an access that would be a request if its function moved.
+        const ACCESS = 1 << 5;
+        /// That access is a load and a store.
+        const TWICE = 1 << 6;
     }
 }
 

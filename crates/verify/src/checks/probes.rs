@@ -22,7 +22,10 @@ pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     let mut checker = Checker {
         program,
         listed: entries.map(|entry| entry.site).collect(),
-        probed: (layout.counting_probes.iter()).map(|probe| (probe.stand, probe.insn)).collect(),
+        probed: (layout.counting_probes.iter())
+            .filter(|probe| probe.record.flags & flag::ACCESS == 0)
+            .map(|probe| (probe.stand, probe.insn))
+            .collect(),
         numbers: Numbers::default(),
     };
     checker.check_targets(subject, layout, table, report);
@@ -130,6 +133,10 @@ impl Checker<'_, '_> {
             Stand::After => Ok(Expected { flags: flag::RESULT, ..self.edge(insn) }),
             Stand::Stub if marks.patched || self.listed.contains(&program.place_of(insn)) => {
                 Err("the kernel may replace the jump to it")
+            }
+            Stand::Before | Stand::Stub if probe.record.flags & flag::ACCESS != 0 => {
+                let flags = flag::ACCESS | probe.record.flags & flag::TWICE;
+                Ok(Expected { caller: own, callee: None, flags })
             }
             Stand::Stub => Ok(self.edge(insn)),
             Stand::Before if via == Some(Via::Memory) && marks.may_fault => {

@@ -16,6 +16,8 @@ use fit::{Fit, Sample};
 /// The paper's range of sizes, in coarser steps.
 const MAX_BYTES: usize = 60 << 10;
 const STEP_BYTES: usize = 4 << 10;
+/// In the call that times them.
+const LOADS: u64 = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,42 +32,59 @@ pub struct Args {
     rounds: u32,
 }
 
+#[derive(serde::Serialize)]
+struct Printed {
+    #[serde(flatten)]
+    cost: profile::Cost,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    access_ns: Option<f64>,
+}
+
 /// Runs the command.
 pub fn run(args: Args) -> Result<ExitCode> {
     // Read first, so that a bad file costs no wait.
     let profile = args.into.as_deref().map(files::read_profile).transpose()?;
-    let samples = measure(args.rounds)?;
+    let (samples, access_ns) = measure(args.rounds)?;
     let fit = Fit::of(&samples);
 
     if let Some((path, mut profile)) = args.into.zip(profile) {
-        profile.cost = Some(fit.cost);
+        (profile.cost, profile.access_ns) = (Some(fit.cost), access_ns.unwrap_or(0.0));
         files::write_profile(&path, &profile)?;
     }
-    let text = if args.json { serde_json::to_string(&fit.cost)? } else { table(&fit, &samples) };
+    let printed = Printed { cost: fit.cost, access_ns };
+    let text = if args.json { serde_json::to_string(&printed)? } else { table(&fit, access_ns, &samples) };
     writeln!(io::stdout(), "{text}")?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Each round takes the sizes in a new order, so that a slow spell or a warm cache favours none.
-fn measure(rounds: u32) -> Result<Vec<Sample>> {
-    let device = Device::open()?;
+///
+/// Also gives the nanoseconds of an access, where modules can be carved.
+fn measure(rounds: u32) -> Result<(Vec<Sample>, Option<f64>)> {
     let sizes = (0..=MAX_BYTES).step_by(STEP_BYTES);
     let mut times: Vec<_> = sizes.map(|bytes| (bytes, Vec::new())).collect();
-    device.serve(times.len() * rounds as usize, MAX_BYTES)?;
-    let mut random = fastrand::Rng::with_seed(1);
+    let device = Device::open(times.len() * rounds as usize, MAX_BYTES)?;
+    let (mut random, mut with_loads) = (fastrand::Rng::with_seed(1), Vec::new());
     for _ in 0..rounds {
         random.shuffle(&mut times);
         for (bytes, times) in &mut times {
             times.push(device.call(*bytes)? as f64);
         }
+        with_loads.extend(device.call_with_loads(LOADS)?.map(|ns| ns as f64));
     }
     times.sort_by_key(|&(bytes, _)| bytes);
-    Ok(times.into_iter().map(|(bytes, times)| Sample::of(bytes, times)).collect())
+    let mut samples: Vec<_> = times.into_iter().map(|(bytes, times)| Sample::of(bytes, times)).collect();
+    let loads_ns = (!with_loads.is_empty()).then(|| Sample::of(0, with_loads).ns - samples[0].ns);
+    let access_ns = loads_ns.map(|ns| (ns / LOADS as f64).max(0.0).round());
+    // The program's request for the bytes is an access, and counts as one.
+    samples[1..].iter_mut().for_each(|sample| sample.ns -= access_ns.unwrap_or(0.0));
+    Ok((samples, access_ns))
 }
 
-fn table(fit: &Fit, samples: &[Sample]) -> String {
+fn table(fit: &Fit, access_ns: Option<f64>, samples: &[Sample]) -> String {
+    let access = access_ns.map(|ns| format!("access_ns {ns}\n")).unwrap_or_default();
     let mut text = format!(
-        "call_ns  {}\nbyte_ns  {}\nr²       {:.3}\n\n{:>6} {:>12} {:>12}",
+        "call_ns  {}\nbyte_ns  {}\n{access}r²       {:.3}\n\n{:>6} {:>12} {:>12}",
         fit.cost.call_ns, fit.cost.byte_ns, fit.r_squared, "bytes", "median ns", "fitted ns"
     );
     for &Sample { bytes, ns } in samples {

@@ -1,0 +1,68 @@
+//! Carves real modules at points of their frontiers.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use guest::{Kernel, Outcome};
+use serde_json::Value;
+
+use crate::frontier::partition;
+use crate::{OrFail, elfsplit_binary, frontier, run_on_host};
+
+/// Those of the recorded modules that the paper has split too.
+pub const CARVED_MODULES: [&str; 3] = ["romfs", "psmouse", "8139cp"];
+
+/// A partition in a file.
+pub struct Cut {
+    /// The file.
+    pub path: PathBuf,
+    /// What it holds.
+    pub solution: Value,
+}
+
+impl Cut {
+    /// The figure with this name.
+    pub fn number(&self, name: &str) -> f64 {
+        self.solution[name].as_f64().expect(name)
+    }
+
+    /// Whether a function moves.
+    pub fn moves(&self, function: &str) -> bool {
+        self.solution["user"].as_array().expect("a side").iter().any(|name| name == function)
+    }
+}
+
+/// So many points of a profile's frontier, evenly spread from the smallest kernel to the last that has a cost.
+/// Their files lie beside the profile.
+pub fn cuts(profile: &Path, count: usize) -> Vec<Cut> {
+    let points = frontier(profile);
+    let last = points.iter().rposition(|point| point.cut_cost_ns > 0.0).expect("a cost");
+    assert!(last + 1 >= count, "only {} points", last + 1);
+    let cut = |number: usize| {
+        let index = number * last / (count - 1).max(1);
+        let next = points.get(index + 1).map_or(1.0, |next| next.lambda);
+        let lambda = if index == 0 { 0.0 } else { points[index].lambda.midpoint(next) };
+        let solution = partition(&["solve", "--lambda", &format!("{lambda:.15}")], profile);
+        let path = profile.with_extension(format!("{number}.partition"));
+        fs::write(&path, solution.to_string()).or_fail();
+        Cut { path, solution }
+    };
+    (0..count).map(cut).collect()
+}
+
+/// Runs `elfsplit carve`, and returns its report's entry.
+pub fn carve(kernel: &Kernel, module: &Path, partition: &Path, folder: &Path) -> Value {
+    let (mut command, report) = (Command::new(elfsplit_binary()), folder.join("report.json"));
+    command.arg("carve").arg(module).arg("--partition").arg(partition).arg("--out-dir").arg(folder);
+    run_on_host(command.arg("--kernel").arg(kernel.root()).arg("--report").arg(&report));
+    serde_json::from_slice::<Value>(&fs::read(report).or_fail()).or_fail()["inputs"][0].take()
+}
+
+/// What the kernel has logged for each carved module that was unloaded.
+pub fn channel_totals(outcome: &Outcome) -> Vec<HashMap<&str, u64>> {
+    let lines = outcome.log.lines().filter_map(|line| Some(line.split_once(" is unloaded: ")?.1));
+    let figure = |word| str::split_once(word, '=').map(|(name, it)| (name, it.parse().or_fail()));
+    lines.map(|line| line.split_whitespace().filter_map(figure).collect()).collect()
+}

@@ -1,0 +1,50 @@
+//! Real modules give stock's results with their functions in a program, at points of their frontiers.
+
+use guest::Series;
+use product_tests::{
+    CARVED_MODULES, Recordings, carve, channel_totals, cuts, scratch_folder, stock_kernel,
+    stock_module, succeeded,
+};
+
+const POINTS: usize = 4;
+
+fn modules_work(series: Series, modules: &[&str]) {
+    let (kernel, folder) = (stock_kernel(series), scratch_folder());
+    let recordings = Recordings::of(series, modules, &["--accesses"]);
+    let (mut script, mut runs) = (". /workloads.sh\n".to_owned(), Vec::new());
+    for &module in modules {
+        for (number, cut) in cuts(&recordings.path(module), POINTS).iter().enumerate() {
+            let name = format!("{module}-{number}");
+            let report = carve(&kernel, &stock_module(series, module), &cut.path, &folder.path().join(&name));
+            let [before, after] = ["code_bytes_before", "code_bytes_after"].map(|it| report[it].as_u64());
+            assert!(number > 0 || after < before, "{name}: {before:?} bytes of code, and now {after:?}");
+            script += &format!("carved {module} /carved/{name}\n");
+            runs.push(module);
+        }
+    }
+    let guest = recordings.guest(&kernel, modules).copy(folder.path(), "/carved");
+    let outcome = succeeded(guest.run_script(&script));
+
+    assert_eq!(outcome.log.lines().find(|line| line.contains("channel failure")), None);
+    recordings.assert_results(&outcome, &runs);
+    let totals = channel_totals(&outcome);
+    assert_eq!(totals.len(), runs.len(), "{}", outcome.log);
+    assert!(totals.iter().all(|it| it["upcalls"] > 0 && it["failures"] == 0), "{totals:?}");
+}
+
+#[test]
+fn romfs_works_on_6_12() {
+    modules_work(Series::V6_12, &["romfs"]);
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn all_work_on_6_12() {
+    modules_work(Series::V6_12, &CARVED_MODULES);
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn all_work_on_6_1() {
+    modules_work(Series::V6_1, &CARVED_MODULES);
+}

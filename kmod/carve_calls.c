@@ -4,7 +4,6 @@
 #define pr_fmt(format) KBUILD_MODNAME ": " format
 
 #include <linux/rculist.h>
-#include <linux/sched/clock.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/task.h>
 #include <linux/slab.h>
@@ -78,11 +77,12 @@ static void put_call(struct elfsplit_upcall *call)
 		call->log_room = 0;
 		call->grant_room = 0;
 	}
+	elfsplit_charge(call, call->since);
 	spin_lock(&carved->lock);
 	carved->upcalls++;
 	carved->downcalls += call->downcalls;
 	carved->accesses += call->accesses;
-	carved->cost_ns += call->cost_ns + local_clock() - call->since;
+	carved->cost_ns += call->cost_ns;
 	list_add(&call->link, &carved->spare);
 	spin_unlock(&carved->lock);
 }
@@ -170,11 +170,6 @@ static bool cannot_fail(const struct elfsplit_upcall *call)
 	return !call->carved->functions[call->function].result_size || (module && module->state == MODULE_STATE_GOING);
 }
 
-static void *name_of(const struct elfsplit_carved *carved, u32 function)
-{
-	return (void *)carved->places[carved->functions[function].stub].start;
-}
-
 /* The deadline has passed. Returns whether the call goes on all the same. */
 static bool outlasts_deadline(struct elfsplit_upcall *call)
 {
@@ -224,7 +219,7 @@ static void converse(struct elfsplit_upcall *call)
 			left = deadline;
 			if (is_late || is_callers_turn(call))
 				continue;
-			pr_warn_ratelimited("%ps cannot fail, and waits for %s-user\n", name_of(carved, call->function), carved->name);
+			pr_warn_ratelimited("%ps cannot fail, and waits for %s-user\n", elfsplit_stub_of(carved, call->function), carved->name);
 			count_waiting(carved, 1);
 			is_late = true;
 			continue;
@@ -242,20 +237,24 @@ static void converse(struct elfsplit_upcall *call)
 		count_waiting(carved, -1);
 }
 
-static void report(struct elfsplit_carved *carved, u32 function, const struct elfsplit_site *site, const char *cause,
-		   unsigned long address)
+/* Apart, so that a call which succeeds takes little stack. */
+static noinline void report(struct elfsplit_carved *carved, u32 function, const struct elfsplit_site *site,
+			    const char *cause, unsigned long address)
 {
 	static DEFINE_RATELIMIT_STATE(limit, HZ, 20);
-	char where[32] = "";
+	char inner[128], outer[128], where[32] = "";
 
 	atomic_long_inc(&carved->failures);
 	if (!__ratelimit(&limit))
 		return;
+	/* Each without the module's name, which follows a space. */
+	snprintf(inner, sizeof(inner), "%ps", elfsplit_stub_of(carved, site ? site->function : function));
+	snprintf(outer, sizeof(outer), "%ps", elfsplit_stub_of(carved, function));
+	*strchrnul(inner, ' ') = *strchrnul(outer, ' ') = 0;
 	if (address)
-		snprintf(where, sizeof(where), ", at %p", (void *)address);
-	pr_err("channel failure at %ps+%#x: %s%s; the call of %ps fails (%s, pid %d)\n",
-	       name_of(carved, site ? site->function : function), site ? site->offset : 0, cause, where,
-	       name_of(carved, function), current->comm, task_pid_nr(current));
+		snprintf(where, sizeof(where), " (%p)", (void *)address);
+	pr_err("channel failure at %s+%#x [%s]: %s%s; the call of %s fails (%s, pid %d)\n", inner,
+	       site ? site->offset : 0, carved->name, cause, where, outer, current->comm, task_pid_nr(current));
 }
 
 /* The kernel may keep pointers into the module that nothing will take back, so it must stay. */
@@ -277,7 +276,7 @@ bool elfsplit_call_program(struct elfsplit_carved *carved, u32 index, struct elf
 {
 	const struct elfsplit_moved *function = &carved->functions[index];
 	bool may_sleep = !preempt_count() && !irqs_disabled() && !rcu_preempt_depth(), has_succeeded, must_stay;
-	u64 start = local_clock();
+	u64 start = may_sleep ? elfsplit_read_meter() : 0;
 	struct elfsplit_upcall *call = may_sleep ? get_call(carved) : NULL;
 
 	if (unlikely(!call)) {

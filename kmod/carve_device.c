@@ -36,6 +36,8 @@ struct elfsplit_server {
 	bool awaits_answer, shares_stack, changes_stack;
 	const struct elfsplit_mirror *mirror;
 	u32 shared_from;
+	/* Its CPU time when that was last charged to a call. */
+	u64 since;
 	struct elfsplit_message message;
 	u64 stack[ELFSPLIT_STACK_END];
 };
@@ -95,6 +97,8 @@ static struct elfsplit_upcall *lock_call(struct elfsplit_server *thread)
 /* Makes it the caller's turn, and unlocks it. */
 static void hand_over(struct elfsplit_server *thread, struct elfsplit_upcall *call, enum elfsplit_stage stage)
 {
+	if (stage == ELFSPLIT_ENDED)
+		thread->since = elfsplit_charge(call, thread->since);
 	spin_lock(&call->carved->lock);
 	thread->has_answer = false;
 	thread->awaits_answer = stage == ELFSPLIT_ASKED;
@@ -297,10 +301,15 @@ static long start(struct elfsplit_server *thread)
 	size_t size;
 
 	while (!call) {
-		long answer = await_call(thread);
+		long answer;
 
-		if (answer != ELFSPLIT_START)
+		thread->since = thread->since ?: elfsplit_read_meter();
+		answer = await_call(thread);
+		if (answer != ELFSPLIT_START) {
+			/* Starting a thread is no part of a call. */
+			thread->since = 0;
 			return answer;
+		}
 		call = lock_call(thread);
 	}
 	thread->mirror = call->mirror;

@@ -6,8 +6,6 @@
 
 #define pr_fmt(format) KBUILD_MODNAME ": " format
 
-#include <linux/sched/clock.h>
-
 #include "carving.h"
 
 #define MAX_RANGE SZ_256M
@@ -201,7 +199,7 @@ static int moved_function_at(const struct elfsplit_carved *carved, unsigned long
 {
 	int i = carved->module && within_module(address, carved->module) ? carved->carving->function_count : 0;
 
-	while (i-- && carved->places[carved->functions[i].stub].start != address)
+	while (i-- && elfsplit_stub_of(carved, i) != (void *)address)
 		;
 	return i;
 }
@@ -307,10 +305,10 @@ static int serve_call(struct elfsplit_upcall *call, const struct elfsplit_site *
 		elfsplit_pass_holds(call, site->hold, registers, site->registers);
 	call->has_effects = true;
 	if (is_timed)
-		call->cost_ns += local_clock() - call->since;
+		elfsplit_charge(call, call->since);
 	elfsplit_invoke(request->address, registers, site->size ? call->passed : NULL);
 	if (is_timed)
-		call->since = local_clock();
+		call->since = elfsplit_read_meter();
 	if (unlikely(preempt_count() || irqs_disabled() || rcu_preempt_depth()))
 		return leave_atomic_context(call);
 	if (site->hold)
@@ -339,8 +337,8 @@ int elfsplit_serve_request(struct elfsplit_upcall *call)
 	else if (site->kind <= ELFSPLIT_SITE_FILL)
 		answer = serve_range(call, site);
 	else if (site->kind == ELFSPLIT_SITE_WARN)
-		pr_warn_ratelimited("%s-user has met a WARN at %ps+%#x\n", carved->name,
-				    (void *)carved->places[carved->functions[site->function].stub].start, site->offset);
+		pr_warn_ratelimited("%s-user has met a WARN at offset %#x of %ps\n", carved->name, site->offset,
+				    elfsplit_stub_of(carved, site->function));
 	else if (site->kind == ELFSPLIT_SITE_INDIRECT && (function = moved_function_at(carved, call->request.address)) >= 0)
 		answer = serve_entry(call, function);
 	else

@@ -1,12 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A stand-in for a carved module, with one function, through which `elfsplit calibrate` times the channel. */
+/*
+ * What the channel costs: a meter for the calls of real modules, and a stand-in for one, with one function,
+ * that `elfsplit calibrate` calls.
+ */
 
+#include <linux/sched/cputime.h>
 #include <linux/slab.h>
+#include <linux/static_call.h>
 #include <linux/timekeeping.h>
 
 #include "carving.h"
 
 #define BUFFER_SIZE SZ_64K
+
+/* Off by default, as each reading takes the scheduler's lock. */
+bool elfsplit_meters_channel;
+
+DEFINE_STATIC_CALL_RET0(elfsplit_runtime_of, task_sched_runtime);
+
+int elfsplit_set_metering(bool on)
+{
+	void *function = on ? elfsplit_find_function("task_sched_runtime") : NULL;
+
+	if (on && !function)
+		return -ENOENT;
+	if (on)
+		static_call_update(elfsplit_runtime_of, function);
+	WRITE_ONCE(elfsplit_meters_channel, on);
+	return 0;
+}
+
+u64 elfsplit_cpu_time(void)
+{
+	return static_call(elfsplit_runtime_of)(current);
+}
 
 /* The function gets a number that says what to do, and two buffers. Its sites load, and copy. */
 static const struct tables {

@@ -145,6 +145,11 @@ struct elfsplit_carved {
 	atomic_t is_pinned;
 };
 
+static inline void *elfsplit_stub_of(const struct elfsplit_carved *carved, u32 function)
+{
+	return (void *)carved->places[carved->functions[function].stub].start;
+}
+
 #define ELFSPLIT_STACK_SIZE	(16UL << 10)
 #define ELFSPLIT_STACK_END	(ELFSPLIT_STACK_SIZE / sizeof(u64))
 
@@ -203,7 +208,9 @@ struct elfsplit_upcall {
 		u32 log_length, log_position;
 		/* The first word of the mirror that the request shares; 0 if it shares none. */
 		u32 shared_from;
-		u64 loaded, since, cost_ns;
+		u64 loaded;
+		/* While the channel is metered: the CPU time of both sides, and the caller's when that was last added. */
+		u64 cost_ns, since;
 		/* Why it has failed, and the site and the address that this is about. */
 		const char *failure;
 		const struct elfsplit_site *failed_site;
@@ -324,6 +331,27 @@ int elfsplit_serve_request(struct elfsplit_upcall *call);
 /* carve_timing.c */
 
 struct elfsplit_timing;
+
+extern bool elfsplit_meters_channel;
+
+int elfsplit_set_metering(bool on);
+u64 elfsplit_cpu_time(void);
+
+/* The task's CPU time while the channel is metered, and else 0. */
+static inline u64 elfsplit_read_meter(void)
+{
+	return unlikely(READ_ONCE(elfsplit_meters_channel)) ? elfsplit_cpu_time() : 0;
+}
+
+/* Adds the time since a reading to the cost of a call, and returns a new reading. */
+static inline u64 elfsplit_charge(struct elfsplit_upcall *call, u64 since)
+{
+	u64 now = elfsplit_read_meter();
+
+	if (unlikely(now) && since)
+		call->cost_ns += now - since;
+	return now;
+}
 
 struct elfsplit_timing *elfsplit_begin_timing(u64 identity);
 s64 elfsplit_time_upcall(struct elfsplit_timing *timing, u64 work);

@@ -99,6 +99,21 @@ static ssize_t carve_deadline_ms_store(struct kobject *object, struct kobj_attri
 
 static struct kobj_attribute deadline_file = __ATTR_RW(carve_deadline_ms);
 
+static ssize_t carve_meter_show(struct kobject *object, struct kobj_attribute *file, char *buffer)
+{
+	return sysfs_emit(buffer, "%d\n", READ_ONCE(elfsplit_meters_channel));
+}
+
+static ssize_t carve_meter_store(struct kobject *object, struct kobj_attribute *file, const char *text,
+				 size_t size)
+{
+	unsigned int on;
+
+	return parse_number(text, 1, &on) ?: elfsplit_set_metering(on) ?: (ssize_t)size;
+}
+
+static struct kobj_attribute meter_file = __ATTR_RW(carve_meter);
+
 #endif
 
 struct list_file {
@@ -154,7 +169,7 @@ int __init elfsplit_sysfs_init(void)
 	      sysfs_create_file(folder, &period_file.attr) ?:
 	      sysfs_create_bin_file(folder, &bin_attr_status);
 #if ELFSPLIT_CARVES
-	err = err ?: sysfs_create_file(folder, &deadline_file.attr);
+	err = err ?: sysfs_create_file(folder, &deadline_file.attr) ?: sysfs_create_file(folder, &meter_file.attr);
 #endif
 	for (i = 0; !err && i < ARRAY_SIZE(list_files); i++)
 		err = sysfs_create_file(folder, &list_files[i].file.attr);

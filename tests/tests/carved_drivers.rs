@@ -2,7 +2,7 @@
 
 use guest::Series;
 use product_tests::{
-    CARVED_MODULES, Recordings, carve, channel_totals, cuts, scratch_folder, stock_kernel,
+    CARVED_MODULES, Recordings, assert_all_ok, carve, channel_totals, cuts, run_checks, scratch_folder, stock_kernel,
     stock_module, succeeded,
 };
 
@@ -47,4 +47,19 @@ fn all_work_on_6_12() {
 #[ignore = "takes minutes; make test-full runs it"]
 fn all_work_on_6_1() {
     modules_work(Series::V6_1, &CARVED_MODULES);
+}
+
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn a_hundred_kills_under_load_leave_the_guest_healthy() {
+    for series in Series::ALL {
+        let (kernel, folder) = (stock_kernel(series), scratch_folder());
+        let recordings = Recordings::of(series, &["romfs"], &[]);
+        let smallest = cuts(&recordings.path("romfs"), 1).remove(0);
+        carve(&kernel, &stock_module(series, "romfs"), &smallest.path, folder.path());
+        let guest = (recordings.guest(&kernel, &[]).load("mtd").copy(folder.path(), "/carved"))
+            .file("/checksum", &*recordings.payload.checksum);
+        let script = format!("KILLS=100\n{}", include_str!("../scripts/carved_kills.sh"));
+        assert_all_ok(&succeeded(run_checks(guest, &script)), 9);
+    }
 }

@@ -35,21 +35,29 @@ u64 elfsplit_cpu_time(void)
 	return static_call(elfsplit_runtime_of)(current);
 }
 
-/* The function gets a number that says what to do, and two buffers. Its sites load, and copy. */
+static void do_nothing(void)
+{
+}
+
+/* The function gets a number that says what to do, and two buffers. Its sites load, copy, and call back. */
 static const struct tables {
 	struct elfsplit_carving header;
 	struct elfsplit_place places[1];
 	struct elfsplit_moved functions[1];
-	struct elfsplit_site sites[2];
-	struct elfsplit_source sources[4];
-	u32 operands[3];
+	struct elfsplit_site sites[3];
+	struct elfsplit_source sources[6];
+	u32 operands[4];
 } tables = {
-	.header = { .size = sizeof(tables), .place_count = 1, .function_count = 1, .site_count = 2, .source_count = 4 },
-	.places = { { (unsigned long)elfsplit_time_upcall, 1 } },
+	.header = { .size = sizeof(tables), .place_count = 1, .function_count = 1, .site_count = 3, .source_count = 6 },
+	.places = { { (unsigned long)do_nothing, 1 } },
 	.functions = { { .registers = 3, .result_size = 4 } },
-	.sites = { { .kind = ELFSPLIT_SITE_LOAD, .size = 8 }, { .kind = ELFSPLIT_SITE_COPY, .registers = 2 } },
-	.sources = { { ELFSPLIT_FROM_ARGUMENT(0, 1) }, {}, { ELFSPLIT_FROM_ARGUMENT(0, 2) } },
-	.operands = { 0, 0, 2 },
+	.sites = {
+		{ .kind = ELFSPLIT_SITE_LOAD, .size = 8 },
+		{ .kind = ELFSPLIT_SITE_COPY, .registers = 2 },
+		{ .kind = ELFSPLIT_SITE_CALL, .operands = 3 },
+	},
+	.sources = { { ELFSPLIT_FROM_ARGUMENT(0, 1) }, {}, { ELFSPLIT_FROM_ARGUMENT(0, 2) }, {}, { ELFSPLIT_FROM_PLACE } },
+	.operands = { 0, 0, 2, 4 },
 };
 
 struct elfsplit_timing {

@@ -31,7 +31,9 @@ fn calibrate(kernel: &Kernel) -> (Value, f64) {
     let folder = scratch_folder();
     let guest = counting(Guest::new(kernel)).load("elfsplit").program(elfsplit_binary());
     let guest = guest.program(c_program("workload", folder.path()));
-    let outcome = succeeded(guest.run_script("elfsplit calibrate --json --rounds 100 && BRIEF=1 workload pipes"));
+    let outcome = succeeded(
+        guest.run_script("elfsplit calibrate --json --rounds 100 && BRIEF=1 workload pipes"),
+    );
     let (cost, pipes) = outcome.stdout.split_once('\n').expect("two lines");
     let pipes: f64 = pipes.split(' ').next().unwrap_or(pipes).parse().or_fail();
     (serde_json::from_str(cost).or_fail(), pipes / ROUND_TRIPS)
@@ -46,9 +48,17 @@ fn compare(series: Series, module: &str, cost: &Value) -> Vec<(String, bool)> {
     fs::write(&path, profile.to_string()).or_fail();
     let whole: u32 = recordings.profile(module).functions.iter().map(|it| it.size).sum();
 
-    let (cuts, mut script) = (cuts(&path, POINTS), ". /workloads.sh\necho 1 >/sys/kernel/split/carve_meter\n".to_owned());
+    let (cuts, mut script) = (
+        cuts(&path, POINTS),
+        ". /workloads.sh\necho 1 >/sys/kernel/split/carve_meter\n".to_owned(),
+    );
     for (number, cut) in cuts.iter().enumerate() {
-        carve(&kernel, &stock_module(series, module), &cut.path, &folder.path().join(number.to_string()));
+        carve(
+            &kernel,
+            &stock_module(series, module),
+            &cut.path,
+            &folder.path().join(number.to_string()),
+        );
         script += &format!("carved {module} /carved/{number}\n");
     }
     let guest = counting(recordings.guest(&kernel, &[module])).copy(folder.path(), "/carved");
@@ -56,7 +66,11 @@ fn compare(series: Series, module: &str, cost: &Value) -> Vec<(String, bool)> {
     recordings.assert_results(&outcome, &[module; POINTS]);
 
     let totals = channel_totals(&outcome);
-    assert!(totals.len() == POINTS && totals.iter().all(|it| it["failures"] == 0), "{}", outcome.log);
+    assert!(
+        totals.len() == POINTS && totals.iter().all(|it| it["failures"] == 0),
+        "{}",
+        outcome.log
+    );
     let row = |(cut, totals): (&Cut, std::collections::HashMap<&str, u64>)| {
         let (predicted, measured) = (cut.number("cut_cost_ns"), totals["cost_ns"] as f64);
         let error = predicted / measured - 1.0;
@@ -84,7 +98,10 @@ fn main() -> ExitCode {
         let ratio = cost["call_ns"].as_f64().expect("a cost") / pipe;
         all_within_limits &= ratio <= MAX_PIPES;
         println!("| instructions on {series} (emulated) | |\n|---|--:|");
-        println!("| a call and its return | {} |\n| a pipe's round trip | {pipe:.0} |", cost["call_ns"]);
+        println!(
+            "| a call and its return | {} |\n| a pipe's round trip | {pipe:.0} |",
+            cost["call_ns"]
+        );
         println!("| the one over the other; the limit is {MAX_PIPES} | {ratio:.2} |");
         println!("| an access | {} |\n| a byte | {} |\n", cost["access_ns"], cost["byte_ns"]);
 

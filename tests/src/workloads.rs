@@ -75,11 +75,14 @@ impl Recordings {
     /// Fails unless the workloads of these modules, in this order, gave the checksums of what went in.
     #[track_caller]
     pub fn assert_results(&self, outcome: &Outcome, modules: &[&str]) {
-        let (files, mouse) = (&self.payload.checksum, format!("{:x}", Sha256::digest(mouse_events().1)));
+        let (files, mouse) =
+            (&self.payload.checksum, format!("{:x}", Sha256::digest(mouse_events().1)));
         let expected = modules.iter().flat_map(|&module| match module {
             "psmouse" => vec![format!("checksum mouse {mouse}")],
             "8139cp" => ["in", "out"].map(|it| format!("checksum 8139cp-{it} {files}")).into(),
-            "ext4" => ["read", "written", "written-beside"].map(|it| format!("checksum ext4-{it} {files}")).into(),
+            "ext4" => ["read", "written", "written-beside"]
+                .map(|it| format!("checksum ext4-{it} {files}"))
+                .into(),
             _ => vec![format!("checksum {module} {files}")],
         });
         let checksums = outcome.stdout.lines().filter(|line| line.starts_with("checksum "));

@@ -2,8 +2,8 @@
 
 use guest::Series;
 use product_tests::{
-    CARVED_MODULES, Recordings, assert_all_ok, carve, channel_totals, cuts, run_checks, scratch_folder, stock_kernel,
-    stock_module, succeeded,
+    CARVED_MODULES, Recordings, assert_all_ok, carve, channel_totals, cuts, run_checks,
+    scratch_folder, stock_kernel, stock_module, succeeded,
 };
 
 const POINTS: usize = 4;
@@ -15,9 +15,18 @@ fn modules_work(series: Series, modules: &[&str]) {
     for &module in modules {
         for (number, cut) in cuts(&recordings.path(module), POINTS).iter().enumerate() {
             let name = format!("{module}-{number}");
-            let report = carve(&kernel, &stock_module(series, module), &cut.path, &folder.path().join(&name));
-            let [before, after] = ["code_bytes_before", "code_bytes_after"].map(|it| report[it].as_u64());
-            assert!(number > 0 || after < before, "{name}: {before:?} bytes of code, and now {after:?}");
+            let report = carve(
+                &kernel,
+                &stock_module(series, module),
+                &cut.path,
+                &folder.path().join(&name),
+            );
+            let [before, after] =
+                ["code_bytes_before", "code_bytes_after"].map(|it| report[it].as_u64());
+            assert!(
+                number > 0 || after < before,
+                "{name}: {before:?} bytes of code, and now {after:?}"
+            );
             script += &format!("carved {module} /carved/{name}\n");
             runs.push(module);
         }

@@ -13,8 +13,10 @@ use product_tests::{
 
 /// Writes the partition that moves the functions whose names begin so.
 fn partition(module: &Path, start: &str, folder: &Path) -> PathBuf {
-    let functions = graph(&fs::read(module).or_fail(), &GraphOptions::default()).or_fail().functions;
-    let (user, kernel): (Vec<_>, Vec<_>) = functions.into_iter().map(|it| it.name).partition(|it| it.starts_with(start));
+    let functions =
+        graph(&fs::read(module).or_fail(), &GraphOptions::default()).or_fail().functions;
+    let (user, kernel): (Vec<_>, Vec<_>) =
+        functions.into_iter().map(|it| it.name).partition(|it| it.starts_with(start));
     let path = folder.join(format!("{start}.json"));
     fs::write(&path, serde_json::json!({ "kernel": kernel, "user": user }).to_string()).or_fail();
     path
@@ -24,7 +26,12 @@ fn errands_run(series: Series) {
     let (kernel, folder) = (stock_kernel(series), scratch_folder());
     let stock = test_module(&kernel, "errand");
     let [carved, other] = ["moved_", "moved_nest"].map(|start| {
-        carve(&kernel, &stock, &partition(&stock, start, folder.path()), &folder.path().join(start));
+        carve(
+            &kernel,
+            &stock,
+            &partition(&stock, start, folder.path()),
+            &folder.path().join(start),
+        );
         folder.path().join(start)
     });
     let guest = (Guest::new(&kernel).cpus(2).load("elfsplit"))

@@ -46,13 +46,15 @@ pub fn inject(bytes: &[u8], options: &InjectOptions) -> Result<Rewritten> {
     let graph = crate::machine::call_graph(&program);
 
     let named = pass::dereferences(&program).into_iter();
-    let named = named.filter_map(|it| Some((it, &graph.functions[graph.function_of(it.piece)?].name)));
+    let named =
+        named.filter_map(|it| Some((it, &graph.functions[graph.function_of(it.piece)?].name)));
     let is_wanted = |name| options.functions.is_empty() || options.functions.contains(name);
     let mut candidates: Vec<_> = named.filter(|it| is_wanted(it.1)).collect();
     fastrand::Rng::with_seed(options.seed).shuffle(&mut candidates);
     let dereferences = candidates.len();
     let Some(&(chosen, function)) = candidates.get(options.number) else {
-        let cause = format!("fault {} of {dereferences} dereferences, which count from 0", options.number);
+        let cause =
+            format!("fault {} of {dereferences} dereferences, which count from 0", options.number);
         return Err(Error::Unsupported(cause));
     };
     let place = program.describe(program[chosen.piece].body[chosen.index].label);

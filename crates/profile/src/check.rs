@@ -21,7 +21,11 @@ impl Profile {
             }
         }
         let Cost { call_ns, byte_ns } = self.cost.unwrap_or_default();
-        for (place, value) in [("cost.call_ns", call_ns), ("cost.byte_ns", byte_ns), ("cost.access_ns", self.access_ns)] {
+        for (place, value) in [
+            ("cost.call_ns", call_ns),
+            ("cost.byte_ns", byte_ns),
+            ("cost.access_ns", self.access_ns),
+        ] {
             if !(0.0..=MAX_COST_NS).contains(&value) {
                 return Err(Error::new(
                     place,

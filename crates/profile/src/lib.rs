@@ -62,8 +62,19 @@ pub struct Profile {
 impl Profile {
     /// A profile in the newest version of the format, with the default cost.
     pub fn new(module: String, functions: Vec<Function>, calls: Vec<Call>) -> Self {
-        let (format, (cost, pin_reasons, accesses, access_ns)) = (FORMAT.into(), Default::default());
-        Self { format, version: VERSION, module, cost, functions, calls, pin_reasons, accesses, access_ns }
+        let (format, (cost, pin_reasons, accesses, access_ns)) =
+            (FORMAT.into(), Default::default());
+        Self {
+            format,
+            version: VERSION,
+            module,
+            cost,
+            functions,
+            calls,
+            pin_reasons,
+            accesses,
+            access_ns,
+        }
     }
 
     /// Notes that the function with this index made a call in atomic context. Call it once all

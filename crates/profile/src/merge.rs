@@ -13,13 +13,18 @@ impl Profile {
                 format!("{:?}, but an earlier profile is of {:?}", other.module, self.module),
             ));
         }
-        if self.cost.zip(other.cost).is_some_and(|(ours, theirs)| (ours, self.access_ns) != (theirs, other.access_ns)) {
+        if self
+            .cost
+            .zip(other.cost)
+            .is_some_and(|(ours, theirs)| (ours, self.access_ns) != (theirs, other.access_ns))
+        {
             return Err(Error::new(
                 "cost",
                 "differs from that of an earlier profile; leave out one of them",
             ));
         }
-        (self.cost, self.access_ns) = (self.cost.or(other.cost), self.access_ns.max(other.access_ns));
+        (self.cost, self.access_ns) =
+            (self.cost.or(other.cost), self.access_ns.max(other.access_ns));
         self.add_functions(other.functions)?;
         self.add_calls(other.calls)?;
         for (name, reason) in other.pin_reasons {
@@ -27,7 +32,9 @@ impl Profile {
         }
         for (name, count) in other.accesses {
             let sum = self.accesses.entry(name).or_default();
-            *sum = sum.checked_add(count).ok_or_else(|| Error::new("accesses", "the sum does not fit in 64 bits"))?;
+            *sum = sum
+                .checked_add(count)
+                .ok_or_else(|| Error::new("accesses", "the sum does not fit in 64 bits"))?;
         }
         self.check()?;
         Ok(self)

@@ -37,13 +37,19 @@ impl Partition {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         let text = decode(bytes)?;
         if let Some(other) = parse::<Header>(&text)?.version.filter(|&it| it != VERSION) {
-            return Err(Error::new("version", format!("this release reads {VERSION}, not {other}")));
+            return Err(Error::new(
+                "version",
+                format!("this release reads {VERSION}, not {other}"),
+            ));
         }
         let partition: Self = parse(&text)?;
         let mut names = HashSet::new();
         for (side, list) in [("kernel", &partition.kernel), ("user", &partition.user)] {
             if let Some(index) = list.iter().position(|name| !names.insert(name)) {
-                return Err(Error::new(format!("{side}[{index}]"), format!("{:?} is listed twice", list[index])));
+                return Err(Error::new(
+                    format!("{side}[{index}]"),
+                    format!("{:?} is listed twice", list[index]),
+                ));
             }
         }
         Ok(partition)

@@ -64,21 +64,35 @@ impl From<Profile> for crate::Profile {
             crate::Function { name, size, pin, atomic }
         };
         let functions = functions.into_iter().map(plain).collect();
-        let (access_ns, cost) = (cost.and_then(|it| it.access_ns).unwrap_or(0.0), cost.map(Into::into));
-        Self { format, version, module, cost, functions, calls, pin_reasons, accesses: counted, access_ns }
+        let (access_ns, cost) =
+            (cost.and_then(|it| it.access_ns).unwrap_or(0.0), cost.map(Into::into));
+        Self {
+            format,
+            version,
+            module,
+            cost,
+            functions,
+            calls,
+            pin_reasons,
+            accesses: counted,
+            access_ns,
+        }
     }
 }
 
 impl From<crate::Profile> for Profile {
     fn from(mut profile: crate::Profile) -> Self {
-        let functions = profile.functions.into_iter().map(|crate::Function { name, size, pin, atomic }| {
-            let (reason, accesses) = (profile.pin_reasons.remove(&name), profile.accesses.remove(&name));
-            Function { name, size, pin, reason, atomic, accesses }
-        });
+        let functions =
+            profile.functions.into_iter().map(|crate::Function { name, size, pin, atomic }| {
+                let (reason, accesses) =
+                    (profile.pin_reasons.remove(&name), profile.accesses.remove(&name));
+                Function { name, size, pin, reason, atomic, accesses }
+            });
         let functions = functions.collect();
         let crate::Profile { format, version, module, cost, calls, access_ns, .. } = profile;
         let access_ns = Some(access_ns).filter(|&it| it != 0.0);
-        let cost = cost.map(|crate::Cost { call_ns, byte_ns }| Cost { call_ns, byte_ns, access_ns });
+        let cost =
+            cost.map(|crate::Cost { call_ns, byte_ns }| Cost { call_ns, byte_ns, access_ns });
         Self { format, version, module, cost, functions, calls }
     }
 }

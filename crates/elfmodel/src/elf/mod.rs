@@ -10,8 +10,8 @@ mod write;
 use std::borrow::Cow;
 use std::ops::{Index, IndexMut};
 
-use groups::Group;
 pub use executable::{Segment, executable};
+use groups::Group;
 pub use groups::GroupId;
 pub use layout::Layout;
 pub use object::elf as constants;

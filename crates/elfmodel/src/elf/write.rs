@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use object::elf::*;
-use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader, Rel, SectionHeader, Sym};
+use object::write::elf::{
+    Encoder, FileHeader, FileHeaderLayout, ProgramHeader, Rel, SectionHeader, Sym,
+};
 use object::{Endianness, LittleEndian};
 
 use super::{Layout, Object, Place, Section, SectionId, Symbol, SymbolId, addends};
@@ -180,7 +182,12 @@ impl Output {
         self.section(&section.name, header, |bytes| bytes.extend_from_slice(&section.data));
     }
 
-    pub fn section(&mut self, name: &str, mut header: SectionHeader, fill: impl FnOnce(&mut Vec<u8>)) {
+    pub fn section(
+        &mut self,
+        name: &str,
+        mut header: SectionHeader,
+        fill: impl FnOnce(&mut Vec<u8>),
+    ) {
         header.sh_name = add_string(&mut self.section_names, name);
         header.sh_offset = self.align(header.sh_addralign.min(MAX_FILE_ALIGN));
         fill(&mut self.bytes);

@@ -34,7 +34,9 @@ impl<'c> Operands<'c> {
             for list in run {
                 self.operands.push(*self.lists.entry(list).or_insert_with(|| {
                     let first = self.sources.len() as u32;
-                    let sources = list.iter().map(|&(origin, offset)| [number(origin), offset.unwrap_or(i32::MIN) as u32]);
+                    let sources = list.iter().map(|&(origin, offset)| {
+                        [number(origin), offset.unwrap_or(i32::MIN) as u32]
+                    });
                     self.sources.extend(sources.chain([[0; 2]]));
                     first
                 }));
@@ -59,11 +61,18 @@ fn number(origin: Origin) -> u32 {
 fn site_words(program: &Program, site: &Site, operands: u32) -> [u32; 4] {
     let is_call = matches!(site.kind, Kind::Library | Kind::Call | Kind::Indirect);
     let size = if is_call { site.signature.words } else { site.size };
-    let flags = u8::from(site.is_locked) | u8::from(site.counts_bits) << 1 | u8::from(site.repeats) << 2;
-    let import = site.callee.filter(|it| it.label().is_none()).and_then(|it| super::name_at(program, it));
+    let flags =
+        u8::from(site.is_locked) | u8::from(site.counts_bits) << 1 | u8::from(site.repeats) << 2;
+    let import =
+        site.callee.filter(|it| it.label().is_none()).and_then(|it| super::name_at(program, it));
     let [low, high] = (site.function as u16).to_le_bytes();
     [
-        u32::from_le_bytes([site.kind as u8, size, flags | site.signature.results << 4, site.signature.registers]),
+        u32::from_le_bytes([
+            site.kind as u8,
+            size,
+            flags | site.signature.results << 4,
+            site.signature.registers,
+        ]),
         u32::from_le_bytes([site.dead, import.map_or(0, holds::of_import), low, high]),
         site.offset,
         operands,
@@ -74,8 +83,11 @@ fn site_words(program: &Program, site: &Site, operands: u32) -> [u32; 4] {
 pub(super) fn add(program: &mut Program, carving: &Carving, entries: &[Entry]) -> Result<u64> {
     let mut operands = Operands::default();
     let mut tables = Vec::new();
-    for (function, Entry { signature, result_size, fails, hold, .. }) in carving.functions.iter().zip(entries) {
-        let passing = u32::from_le_bytes([signature.registers, signature.words.min(16), *result_size, *hold]);
+    for (function, Entry { signature, result_size, fails, hold, .. }) in
+        carving.functions.iter().zip(entries)
+    {
+        let passing =
+            u32::from_le_bytes([signature.registers, signature.words.min(16), *result_size, *hold]);
         tables.extend([function.place, operands.add(&function.results), *fails as u32, passing]);
     }
     for site in &carving.sites {
@@ -84,7 +96,8 @@ pub(super) fn add(program: &mut Program, carving: &Carving, entries: &[Entry]) -
     let counts = [carving.places.len(), entries.len(), carving.sites.len(), operands.sources.len()];
     tables.extend(operands.sources.into_iter().flatten().chain(operands.operands));
     let tables: Vec<_> = tables.into_iter().flat_map(u32::to_le_bytes).collect();
-    let identity = u64::from(crc32fast::hash(&tables)) << 32 | u64::from(crc32fast::hash(&carving.code.bytes));
+    let identity =
+        u64::from(crc32fast::hash(&tables)) << 32 | u64::from(crc32fast::hash(&carving.code.bytes));
 
     let section = program.object.add_section(rewrite::CARVE_SECTION, SectionFlags(0), 8);
     let first_function = HEADER_SIZE + carving.places.len() * RECORD_SIZE;
@@ -92,7 +105,8 @@ pub(super) fn add(program: &mut Program, carving: &Carving, entries: &[Entry]) -
     let mut symbol = Symbol::new(SYMBOL, STB_LOCAL, STT_OBJECT, Definition::Section(section));
     symbol.size = size as u64;
     let symbol = program.object.add_symbol(symbol);
-    let record = |number| Target::Symbol { symbol, addend: (first_function + number * RECORD_SIZE) as i64 };
+    let record =
+        |number| Target::Symbol { symbol, addend: (first_function + number * RECORD_SIZE) as i64 };
     let addresses = pass::replace_with_stubs(program, carving, record)?;
 
     let header = program.object[section].data.to_mut();
@@ -103,7 +117,12 @@ pub(super) fn add(program: &mut Program, carving: &Carving, entries: &[Entry]) -
     for (place, address) in carving.places.iter().zip(addresses) {
         if let Target::Symbol { symbol, addend } = address {
             let own = &mut program.object[section];
-            own.relocations.push(Relocation { offset: own.data.len() as u32, kind: R_X86_64_64, symbol, addend });
+            own.relocations.push(Relocation {
+                offset: own.data.len() as u32,
+                kind: R_X86_64_64,
+                symbol,
+                addend,
+            });
             own.data.to_mut().extend([0; 8]);
         } else {
             program.append_pointer(section, address);

@@ -12,11 +12,33 @@ const FOLIO: u8 = 6;
 
 /// For each kind, the functions that take it: always, if they return 0, and unless they do. Last those that give it.
 const FUNCTIONS: [(u8, [&str; 4]); 5] = [
-    (MUTEX, ["mutex_lock", "mutex_lock_interruptible mutex_lock_killable", "mutex_trylock", "mutex_unlock"]),
-    (READING, ["down_read", "down_read_interruptible down_read_killable", "down_read_trylock", "up_read"]),
-    (WRITING, ["down_write", "down_write_killable", "down_write_trylock", "up_write downgrade_write"]),
+    (
+        MUTEX,
+        [
+            "mutex_lock",
+            "mutex_lock_interruptible mutex_lock_killable",
+            "mutex_trylock",
+            "mutex_unlock",
+        ],
+    ),
+    (
+        READING,
+        ["down_read", "down_read_interruptible down_read_killable", "down_read_trylock", "up_read"],
+    ),
+    (
+        WRITING,
+        ["down_write", "down_write_killable", "down_write_trylock", "up_write downgrade_write"],
+    ),
     (RTNL, ["rtnl_lock", "rtnl_lock_killable", "rtnl_trylock", "rtnl_unlock"]),
-    (INODE, ["iget_locked iget5_locked", "", "", "iget_failed iput discard_new_inode d_instantiate_new"]),
+    (
+        INODE,
+        [
+            "iget_locked iget5_locked",
+            "",
+            "",
+            "iget_failed iput discard_new_inode d_instantiate_new",
+        ],
+    ),
 ];
 
 /// What a call of this import does, or 0.

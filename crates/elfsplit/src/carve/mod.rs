@@ -122,7 +122,8 @@ fn choose(graph: &CallGraph, partition: &Partition) -> Result<Vec<usize>> {
     for (index, node) in graph.functions.iter().enumerate() {
         if sides.remove(&node.name) == Some(true) {
             moved.push(index);
-            obstacles.extend(node.ring0.as_ref().map(|why| format!("{} cannot move: {why}", node.name)));
+            obstacles
+                .extend(node.ring0.as_ref().map(|why| format!("{} cannot move: {why}", node.name)));
         }
     }
     if let Some(name) = sides.into_keys().min() {

@@ -35,7 +35,8 @@ fn signature(prototype: Type) -> Option<Signature> {
         places.next(parameter.ty.size(), parameter.ty.is_floating());
     }
     let results = if result.size() > 16 { 1 } else { result.size().div_ceil(8) as u8 };
-    let (registers, words) = (places.integer_registers() as u8, places.stack_words().min(255) as u8);
+    let (registers, words) =
+        (places.integer_registers() as u8, places.stack_words().min(255) as u8);
     Some(match prototype.is_variadic() {
         true => Signature { registers: 6, results, ..Signature::UNKNOWN },
         false => Signature { registers, words, results },
@@ -59,7 +60,10 @@ impl<'p> Prototypes<'p> {
     }
 
     fn of_import(&self, name: &str) -> Option<Type<'p>> {
-        let mut holders = self.types.others().filter_map(|btf| Some((btf, btf.find_own(Namespace::Function, name)?)));
+        let mut holders = self
+            .types
+            .others()
+            .filter_map(|btf| Some((btf, btf.find_own(Namespace::Function, name)?)));
         let (btf, prototype) = holders.next()?;
         (holders.next().is_none() && !btf.has_namesakes(name)).then_some(prototype)
     }
@@ -68,8 +72,9 @@ impl<'p> Prototypes<'p> {
         let signature = match self.program.entered_function(target) {
             Some(piece) => self.of_function(piece).and_then(signature),
             // BTF says of an import in assembly that it takes and gives nothing.
-            None => (super::name_at(self.program, target).and_then(|name| signature(self.of_import(name)?)))
-                .filter(|it| it.registers + it.results > 0),
+            None => (super::name_at(self.program, target)
+                .and_then(|name| signature(self.of_import(name)?)))
+            .filter(|it| it.registers + it.results > 0),
         };
         signature.filter(|it| it.words <= Signature::UNKNOWN.words).unwrap_or(Signature::UNKNOWN)
     }
@@ -77,10 +82,13 @@ impl<'p> Prototypes<'p> {
     pub fn of_moved(&self, function: &Moved) -> Result<Entry> {
         let prototype = self.of_function(function.piece);
         let words = if function.reads_stack { Signature::UNKNOWN.words } else { 0 };
-        let signature = prototype.and_then(signature).unwrap_or(Signature { words, ..Signature::UNKNOWN });
+        let signature =
+            prototype.and_then(signature).unwrap_or(Signature { words, ..Signature::UNKNOWN });
         if function.is_entered && signature.words > Signature::UNKNOWN.words {
             let entry = self.program[function.piece].entry();
-            return Err(self.program.error_at(entry, "cannot move: over 16 words of arguments on the stack"));
+            return Err(self
+                .program
+                .error_at(entry, "cannot move: over 16 words of arguments on the stack"));
         }
         // The compiler's clone of a function has other parameters, and its result or none.
         let name = self.program.name(function.piece);
@@ -93,7 +101,9 @@ impl<'p> Prototypes<'p> {
             Some(result) => matches!(result.shape(), Shape::Pointer(_)),
             None => !function.results[0].is_empty() && function.may_return_error,
         };
-        let named = result.and_then(|it| it.layers().find_map(|it| ERRORS.iter().find(|error| error.0 == it.name())));
+        let named = result.and_then(|it| {
+            it.layers().find_map(|it| ERRORS.iter().find(|error| error.0 == it.name()))
+        });
         let fails = match named {
             Some(&(_, error)) => error,
             None if is_pointer => -EIO * i32::from(function.may_return_error),

@@ -48,16 +48,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.input.is_dir() {
         bail!("{}: a partition is of one module, not of a folder", args.input.display());
     }
-    let is_partition = |path: &PathBuf| path.canonicalize().ok() == args.partition.canonicalize().ok();
-    if [&module, &program].into_iter().chain(&args.report).any(|it| it.exists() && is_partition(it)) {
+    let is_partition =
+        |path: &PathBuf| path.canonicalize().ok() == args.partition.canonicalize().ok();
+    if [&module, &program].into_iter().chain(&args.report).any(|it| it.exists() && is_partition(it))
+    {
         bail!("{}: an output would replace the partition", args.partition.display());
     }
-    let kernels = PerKernel::new(args.kernel.as_deref(), |types| CarveOptions::new(types, partition.clone()));
-    let files = rewrite::Args::for_one(args.input, module, args.kernel.clone(), args.report, args.signing);
+    let kernels =
+        PerKernel::new(args.kernel.as_deref(), |types| CarveOptions::new(types, partition.clone()));
+    let files =
+        rewrite::Args::for_one(args.input, module, args.kernel.clone(), args.report, args.signing);
     let executable = OnceLock::new();
     let done = rewrite::run(&files, |bytes| {
         Layout::of(bytes)?.require_x86("carve")?;
-        let release = elfsplit::kernel_release(bytes)?.context("only a linked module can be carved")?;
+        let release =
+            elfsplit::kernel_release(bytes)?.context("only a linked module can be carved")?;
         let carved = match elfsplit::carve(bytes, &*kernels.get(release)?) {
             Err(Error::BadPartition(cause)) => bail!("{}: {cause}", args.partition.display()),
             other => other?,
@@ -87,6 +92,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn read_partition(path: &Path) -> Result<Partition> {
-    let read = || -> Result<_> { Ok(Partition::from_bytes(&files::read_at_most(path, profile::MAX_FILE_SIZE)?)?) };
+    let read = || -> Result<_> {
+        Ok(Partition::from_bytes(&files::read_at_most(path, profile::MAX_FILE_SIZE)?)?)
+    };
     read().with_context(|| path.display().to_string())
 }

@@ -35,7 +35,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let done = rewrite::run(&args.files, |bytes| Ok(elfsplit::inject(bytes, &options)?))?;
     for fault in done.reports.iter().filter_map(|report| report.injected.as_ref()) {
-        let line = format!("null pointer at {}, one of {} dereferences", fault.place, fault.dereferences);
+        let line =
+            format!("null pointer at {}, one of {} dereferences", fault.place, fault.dereferences);
         writeln!(std::io::stdout(), "{}", printable(&line))?;
     }
     Ok(done.conclude())

@@ -154,8 +154,22 @@ pub fn run(args: &Args, rewrite: impl Fn(&[u8]) -> Result<Rewritten> + Sync) -> 
 
 impl Args {
     /// For a command that takes one file, and names its output itself.
-    pub fn for_one(input: PathBuf, output: PathBuf, kernel: Option<PathBuf>, report: Option<PathBuf>, signing: signing::Args) -> Self {
-        Self { inputs: vec![input], output: Some(output), out_dir: None, kernel, report, jobs: None, signing }
+    pub fn for_one(
+        input: PathBuf,
+        output: PathBuf,
+        kernel: Option<PathBuf>,
+        report: Option<PathBuf>,
+        signing: signing::Args,
+    ) -> Self {
+        Self {
+            inputs: vec![input],
+            output: Some(output),
+            out_dir: None,
+            kernel,
+            report,
+            jobs: None,
+            signing,
+        }
     }
 
     /// Whether the command is about a single file.

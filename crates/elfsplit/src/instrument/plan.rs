@@ -153,7 +153,8 @@ impl Plan {
         for (function, piece, index, count) in carve::accesses(program, calls) {
             let flags = if count > 1 { Flags::ACCESS | Flags::TWICE } else { Flags::ACCESS };
             let record = Record { caller: function as u32, callee: KERNEL, shape: UNKNOWN, flags };
-            let is_branch = matches!(program[piece].body[index].flow, Flow::IndirectCall | Flow::IndirectJump);
+            let is_branch =
+                matches!(program[piece].body[index].flow, Flow::IndirectCall | Flow::IndirectJump);
             if !is_branch && probe_obstacle(program, piece, Spot::Branch(index)).is_none() {
                 self.add(piece, Spot::Branch(index), record);
             }

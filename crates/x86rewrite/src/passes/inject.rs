@@ -27,7 +27,9 @@ pub struct Dereference {
 
 /// The dereferences at which a null pointer is sure to be used, and at which nothing expects a fault.
 pub fn dereferences(program: &Program) -> Vec<Dereference> {
-    let is_plain = |&id: &PieceId| matches!(program[id].kind, Kind::Function | Kind::Cold) && !is_glued(program, id);
+    let is_plain = |&id: &PieceId| {
+        matches!(program[id].kind, Kind::Function | Kind::Cold) && !is_glued(program, id)
+    };
     let mut found = Vec::new();
     for piece in program.piece_ids().filter(is_plain) {
         for (index, insn) in program[piece].body.iter().enumerate() {
@@ -37,13 +39,17 @@ pub fn dereferences(program: &Program) -> Vec<Dereference> {
             }
             let decoded = decode_one(program.bytes(insn));
             let (base, register) = (decoded.memory_base(), decoded.memory_base().number() as u8);
-            let is_frame = base == Register::RSP || program.orc.base(insn.unwind) == Base::Register(register);
+            let is_frame =
+                base == Register::RSP || program.orc.base(insn.unwind) == Base::Register(register);
             // Unscaled, the index may as well be the pointer.
-            let is_pointer = decoded.memory_index() == Register::None || decoded.memory_index_scale() > 1;
-            let is_hint = decoded.mnemonic() == Mnemonic::Lea || format!("{:?}", decoded.mnemonic()).starts_with("Prefetch");
+            let is_pointer =
+                decoded.memory_index() == Register::None || decoded.memory_index_scale() > 1;
+            let is_hint = decoded.mnemonic() == Mnemonic::Lea
+                || format!("{:?}", decoded.mnemonic()).starts_with("Prefetch");
             let has_memory = decoded.op_kinds().any(|it| it == OpKind::Memory);
             let is_segmented = matches!(decoded.segment_prefix(), Register::FS | Register::GS);
-            if has_memory && base.is_gpr64() && is_pointer && !is_frame && !is_hint && !is_segmented {
+            if has_memory && base.is_gpr64() && is_pointer && !is_frame && !is_hint && !is_segmented
+            {
                 found.push(Dereference { piece, index, register });
             }
         }
@@ -52,7 +58,10 @@ pub fn dereferences(program: &Program) -> Vec<Dereference> {
 }
 
 /// Clears the pointer before one of them, and writes the program.
-pub fn insert(mut program: Program, Dereference { piece, index, register }: Dereference) -> Result<Object> {
+pub fn insert(
+    mut program: Program,
+    Dereference { piece, index, register }: Dereference,
+) -> Result<Object> {
     let mut asm = Asm::at(&mut program, piece, index);
     asm.plain(&[0x41, 0xb8 + (register & 7), 0, 0, 0, 0][usize::from(register < 8)..]);
     let mut patches = Patches::new(piece);

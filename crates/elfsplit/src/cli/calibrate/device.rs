@@ -90,7 +90,8 @@ impl Device {
     /// The nanoseconds, by the kernel's clock, of one call that passes this many bytes.
     pub fn call(&self, bytes: usize) -> Result<u64> {
         let first = if self.program.is_some() { CARVED_OFFSET } else { CALL_OFFSET };
-        self.time(first + bytes as u64).with_context(|| format!("{PATH}: a call with {bytes} bytes failed"))
+        self.time(first + bytes as u64)
+            .with_context(|| format!("{PATH}: a call with {bytes} bytes failed"))
     }
 
     /// The same for one in which the program makes so many loads, if it can make any.

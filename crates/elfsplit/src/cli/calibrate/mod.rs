@@ -52,7 +52,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         files::write_profile(&path, &profile)?;
     }
     let printed = Printed { cost: fit.cost, access_ns };
-    let text = if args.json { serde_json::to_string(&printed)? } else { table(&fit, access_ns, &samples) };
+    let text =
+        if args.json { serde_json::to_string(&printed)? } else { table(&fit, access_ns, &samples) };
     writeln!(io::stdout(), "{text}")?;
     Ok(ExitCode::SUCCESS)
 }
@@ -73,11 +74,17 @@ fn measure(rounds: u32) -> Result<(Vec<Sample>, Option<f64>)> {
         with_loads.extend(device.call_with_loads(LOADS)?.map(|ns| ns as f64));
     }
     times.sort_by_key(|&(bytes, _)| bytes);
-    let mut samples: Vec<_> = times.into_iter().map(|(bytes, times)| Sample::of(bytes, times)).collect();
+    let mut samples: Vec<_> =
+        times.into_iter().map(|(bytes, times)| Sample::of(bytes, times)).collect();
     let loads_ns = (!with_loads.is_empty()).then(|| Sample::of(0, with_loads).ns - samples[0].ns);
     let access_ns = loads_ns.map(|ns| (ns / LOADS as f64).max(0.0).round());
-    // The program's request for the bytes is an access, and counts as one.
-    samples[1..].iter_mut().for_each(|sample| sample.ns -= access_ns.unwrap_or(0.0));
+    if let Some(access_ns) = access_ns {
+        // The program calls back once, so this leaves the mean of a call each way.
+        let one_call = samples[0].ns / 2.0;
+        samples.iter_mut().for_each(|sample| sample.ns -= one_call);
+        // Its request for the bytes is an access, and counts as one.
+        samples[1..].iter_mut().for_each(|sample| sample.ns -= access_ns);
+    }
     Ok((samples, access_ns))
 }
 

@@ -107,7 +107,9 @@ impl Emitter<'_> {
         for (position, step) in function.steps.iter().enumerate() {
             offsets.push(self.code.bytes.len());
             if let &Some((step, site)) = step {
-                let refusal = |cause| body.all.program.error_at(body.insns[position].label, format!("{cause}"));
+                let refusal = |cause| {
+                    body.all.program.error_at(body.insns[position].label, format!("{cause}"))
+                };
                 self.step(body, position, step, site).map_err(refusal)?;
             }
         }
@@ -115,7 +117,11 @@ impl Emitter<'_> {
             self.aim(field, offsets[position] as i64);
         }
         let name = body.all.graph.functions[body.function].name.clone();
-        self.code.functions.push((name, offsets[0] as u32, (self.code.bytes.len() - offsets[0]) as u32));
+        self.code.functions.push((
+            name,
+            offsets[0] as u32,
+            (self.code.bytes.len() - offsets[0]) as u32,
+        ));
         Ok(())
     }
 
@@ -127,7 +133,9 @@ impl Emitter<'_> {
         match step {
             Step::Skip => {}
             Step::Plain => self.original(body, Some(insn), decoded, named)?,
-            Step::PerCpu(offset) => self.original(body, None, on_message(decoded, offset), [None, named[1]])?,
+            Step::PerCpu(offset) => {
+                self.original(body, None, on_message(decoded, offset), [None, named[1]])?
+            }
             Step::Access { kind: Kind::Movs | Kind::Stos, .. } | Step::Warn | Step::Bug => {
                 self.request(site, CALL, Routine::Call)?;
             }
@@ -141,9 +149,12 @@ impl Emitter<'_> {
                 self.jump(Some(IF_EQUAL + u8::from(if_on)), to);
             }
             Step::Return | Step::Call { .. } => {
-                let around = condition.map(|condition| self.branch(&[0x0f, 0x80 + (condition ^ 1)]));
+                let around =
+                    condition.map(|condition| self.branch(&[0x0f, 0x80 + (condition ^ 1)]));
                 match step {
-                    Step::Call { callee, is_tail } => self.call(body, decoded, named, callee, is_tail, site)?,
+                    Step::Call { callee, is_tail } => {
+                        self.call(body, decoded, named, callee, is_tail, site)?
+                    }
                     _ => self.code.bytes.push(RETURN),
                 }
                 around.into_iter().for_each(|field| self.aim(field, self.code.bytes.len() as i64));
@@ -152,11 +163,22 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    fn access(&mut self, body: &Body, decoded: Instruction, named: [Option<Target>; 2], kind: Kind, site: u32) -> Emitted {
+    fn access(
+        &mut self,
+        body: &Body,
+        decoded: Instruction,
+        named: [Option<Target>; 2],
+        kind: Kind,
+        site: u32,
+    ) -> Emitted {
         self.set_address(body, operand_of(&decoded), named[0])?;
         let bit = counts_bits(&decoded).then(|| decoded.op1_register());
         if let Some(bit) = bit {
-            self.plain(Instruction::with2(Op::Mov_rm64_r64, in_message(field::BIT), bit.full_register())?)?;
+            self.plain(Instruction::with2(
+                Op::Mov_rm64_r64,
+                in_message(field::BIT),
+                bit.full_register(),
+            )?)?;
         }
         match kind {
             Kind::Load => self.request(site, CALL, Routine::Access)?,
@@ -165,11 +187,19 @@ impl Emitter<'_> {
         }
         if let Some(bit) = bit {
             // The kernel has chosen the word.
-            self.plain(Instruction::with2(Op::And_rm64_imm8, bit.full_register(), 8 * bit.size() as i32 - 1)?)?;
+            self.plain(Instruction::with2(
+                Op::And_rm64_imm8,
+                bit.full_register(),
+                8 * bit.size() as i32 - 1,
+            )?)?;
         }
         self.original(body, None, on_message(decoded, field::VALUE), [None, named[1]])?;
         if let Some(bit) = bit {
-            self.plain(Instruction::with2(Op::Mov_r64_rm64, bit.full_register(), in_message(field::BIT))?)?;
+            self.plain(Instruction::with2(
+                Op::Mov_r64_rm64,
+                bit.full_register(),
+                in_message(field::BIT),
+            )?)?;
         }
         match kind {
             Kind::Store => self.request(site, CALL, Routine::Access)?,
@@ -198,7 +228,11 @@ impl Emitter<'_> {
             Callee::Own(_) | Callee::Kernel(..) => {}
             Callee::Register(register) => {
                 let register = Register::RAX + u32::from(register);
-                self.plain(Instruction::with2(Op::Mov_rm64_r64, in_message(field::ADDRESS), register)?)?;
+                self.plain(Instruction::with2(
+                    Op::Mov_rm64_r64,
+                    in_message(field::ADDRESS),
+                    register,
+                )?)?;
             }
             Callee::Memory => {
                 let mut target = operand_of(&decoded);
@@ -215,17 +249,33 @@ impl Emitter<'_> {
     }
 
     /// Emits an instruction of the original, whose bytes stay if it is given and needs no change.
-    fn original(&mut self, body: &Body, insn: Option<&Insn>, mut decoded: Instruction, named: [Option<Target>; 2]) -> Emitted {
+    fn original(
+        &mut self,
+        body: &Body,
+        insn: Option<&Insn>,
+        mut decoded: Instruction,
+        named: [Option<Target>; 2],
+    ) -> Emitted {
         use Mnemonic::*;
-        let is_stack = |decoded: &Instruction, it| decoded.op_kind(it) == OpKind::Register && decoded.op_register(it) == Register::RSP;
+        let is_stack = |decoded: &Instruction, it| {
+            decoded.op_kind(it) == OpKind::Register && decoded.op_register(it) == Register::RSP
+        };
         let is_lea_of_stack = decoded.mnemonic() == Lea && decoded.memory_base() == Register::RSP;
         let sets_stack = is_stack(&decoded, 0) && !matches!(decoded.mnemonic(), Cmp | Test | Push);
-        let reads_stack = !sets_stack && (is_lea_of_stack || (0..decoded.op_count()).any(|it| is_stack(&decoded, it)));
+        let reads_stack = !sets_stack
+            && (is_lea_of_stack || (0..decoded.op_count()).any(|it| is_stack(&decoded, it)));
         if decoded.mnemonic() == Leave {
-            self.original(body, None, Instruction::with2(Op::Mov_r64_rm64, Register::RSP, Register::RBP)?, named)?;
+            self.original(
+                body,
+                None,
+                Instruction::with2(Op::Mov_r64_rm64, Register::RSP, Register::RBP)?,
+                named,
+            )?;
             return self.plain(Instruction::with1(Op::Pop_r64, Register::RBP)?);
         }
-        if !reads_stack && !(sets_stack && matches!(decoded.mnemonic(), Mov | Lea) && !is_lea_of_stack) {
+        if !reads_stack
+            && !(sets_stack && matches!(decoded.mnemonic(), Mov | Lea) && !is_lea_of_stack)
+        {
             return match insn.filter(|_| named == [None; 2]) {
                 Some(insn) => Ok(self.code.bytes.extend(body.all.program.bytes(insn))),
                 None => self.relocated(body, decoded, named),
@@ -233,9 +283,12 @@ impl Emitter<'_> {
         }
 
         let used = self.info.info(&decoded).used_registers();
-        let is_free = |it: &Register| used.iter().all(|used| used.register().full_register() != *it);
+        let is_free =
+            |it: &Register| used.iter().all(|used| used.register().full_register() != *it);
         let spare = (8..16u32).map(|it| Register::RAX + it).find(is_free).unwrap_or(Register::R15);
-        for operand in (0..decoded.op_count()).filter(|&it| is_stack(&decoded, it)).collect::<Vec<_>>() {
+        for operand in
+            (0..decoded.op_count()).filter(|&it| is_stack(&decoded, it)).collect::<Vec<_>>()
+        {
             decoded.set_op_register(operand, spare);
         }
         if is_lea_of_stack {
@@ -243,23 +296,48 @@ impl Emitter<'_> {
         }
         self.plain(Instruction::with2(Op::Mov_rm64_r64, in_message(field::SAVED), spare)?)?;
         if reads_stack {
-            self.plain(Instruction::with2(Op::Mov_r64_rm64, spare, in_message(field::STACK_DISTANCE))?)?;
-            self.plain(Instruction::with2(Op::Lea_r64_m, spare, MemoryOperand::with_base_index(Register::RSP, spare))?)?;
+            self.plain(Instruction::with2(
+                Op::Mov_r64_rm64,
+                spare,
+                in_message(field::STACK_DISTANCE),
+            )?)?;
+            self.plain(Instruction::with2(
+                Op::Lea_r64_m,
+                spare,
+                MemoryOperand::with_base_index(Register::RSP, spare),
+            )?)?;
         }
         self.relocated(body, decoded, named)?;
         if !reads_stack {
             self.plain(Instruction::with(Op::Pushfq))?;
-            self.plain(Instruction::with2(Op::Sub_r64_rm64, spare, in_message(field::STACK_DISTANCE))?)?;
+            self.plain(Instruction::with2(
+                Op::Sub_r64_rm64,
+                spare,
+                in_message(field::STACK_DISTANCE),
+            )?)?;
             self.plain(Instruction::with(Op::Popfq))?;
             self.plain(Instruction::with2(Op::Mov_r64_rm64, Register::RSP, spare)?)?;
         }
         self.plain(Instruction::with2(Op::Mov_r64_rm64, spare, in_message(field::SAVED))?)
     }
 
-    fn set_address(&mut self, body: &Body, operand: MemoryOperand, named: Option<Target>) -> Emitted {
+    fn set_address(
+        &mut self,
+        body: &Body,
+        operand: MemoryOperand,
+        named: Option<Target>,
+    ) -> Emitted {
         self.plain(Instruction::with2(Op::Mov_rm64_r64, in_message(field::SAVED), Register::RAX)?)?;
-        self.relocated(body, Instruction::with2(Op::Lea_r64_m, Register::RAX, operand)?, [named, None])?;
-        self.plain(Instruction::with2(Op::Mov_rm64_r64, in_message(field::ADDRESS), Register::RAX)?)?;
+        self.relocated(
+            body,
+            Instruction::with2(Op::Lea_r64_m, Register::RAX, operand)?,
+            [named, None],
+        )?;
+        self.plain(Instruction::with2(
+            Op::Mov_rm64_r64,
+            in_message(field::ADDRESS),
+            Register::RAX,
+        )?)?;
         self.plain(Instruction::with2(Op::Mov_r64_rm64, Register::RAX, in_message(field::SAVED))?)
     }
 
@@ -270,7 +348,12 @@ impl Emitter<'_> {
     }
 
     /// Every address in the kernel's image or a module fits an absolute field of 32 bits.
-    fn relocated(&mut self, body: &Body, mut decoded: Instruction, named: [Option<Target>; 2]) -> Emitted {
+    fn relocated(
+        &mut self,
+        body: &Body,
+        mut decoded: Instruction,
+        named: [Option<Target>; 2],
+    ) -> Emitted {
         if named[0].is_some() {
             if decoded.memory_base() == Register::RIP {
                 decoded.set_memory_base(Register::None);
@@ -281,11 +364,21 @@ impl Emitter<'_> {
         let mut encoder = Encoder::new(64);
         encoder.encode(&decoded, 0)?;
         let fields = encoder.get_constant_offsets();
-        let fields = [(fields.displacement_offset(), 4), (fields.immediate_offset(), fields.immediate_size())];
+        let fields = [
+            (fields.displacement_offset(), 4),
+            (fields.immediate_offset(), fields.immediate_size()),
+        ];
         for (target, (field, size)) in named.into_iter().zip(fields) {
-            let Some((place, addend)) = target.map(|it| self.places.locate(body, it)) else { continue };
+            let Some((place, addend)) = target.map(|it| self.places.locate(body, it)) else {
+                continue;
+            };
             let offset = (self.code.bytes.len() + field) as u32;
-            self.code.relocations.push(Relocation { offset, size: size as u32, place, addend: addend as i32 });
+            self.code.relocations.push(Relocation {
+                offset,
+                size: size as u32,
+                place,
+                addend: addend as i32,
+            });
         }
         self.code.bytes.extend(encoder.take_buffer());
         Ok(())
@@ -324,6 +417,15 @@ impl Emitter<'_> {
 }
 
 fn operand_of(decoded: &Instruction) -> MemoryOperand {
-    let (base, index, scale) = (decoded.memory_base(), decoded.memory_index(), decoded.memory_index_scale());
-    MemoryOperand::new(base, index, scale, decoded.memory_displacement64() as i64, 8, false, Register::None)
+    let (base, index, scale) =
+        (decoded.memory_base(), decoded.memory_index(), decoded.memory_index_scale());
+    MemoryOperand::new(
+        base,
+        index,
+        scale,
+        decoded.memory_displacement64() as i64,
+        8,
+        false,
+        Register::None,
+    )
 }

@@ -82,7 +82,14 @@ pub fn timing_program(identity: u64) -> Result<Vec<u8>> {
     assemble(runtime(), &[Routine::Timed.address()], &code, &name, identity, 1)
 }
 
-fn assemble(runtime: &[u8], entries: &[u32], code: &Code, name: &str, identity: u64, places: usize) -> Result<Vec<u8>> {
+fn assemble(
+    runtime: &[u8],
+    entries: &[u32],
+    code: &Code,
+    name: &str,
+    identity: u64,
+    places: usize,
+) -> Result<Vec<u8>> {
     if runtime.is_empty() {
         return Err(Error::Unsupported("only elfsplit for x86-64 can make a program".into()));
     }
@@ -93,7 +100,8 @@ fn assemble(runtime: &[u8], entries: &[u32], code: &Code, name: &str, identity: 
     bytes.resize(bytes.len().next_multiple_of(4), 0);
     let first_entry = RUNTIME_ADDRESS + bytes.len() as u32;
     let relocations = code.relocations.iter();
-    let relocations = relocations.flat_map(|it| [CODE_ADDRESS + it.offset, it.size, it.place, it.addend as u32]);
+    let relocations =
+        relocations.flat_map(|it| [CODE_ADDRESS + it.offset, it.size, it.place, it.addend as u32]);
     bytes.extend(entries.iter().copied().chain(relocations).flat_map(u32::to_le_bytes));
 
     let mut parameters = [&identity.to_le_bytes()[..], name.as_bytes()].concat();
@@ -120,8 +128,20 @@ fn assemble(runtime: &[u8], entries: &[u32], code: &Code, name: &str, identity: 
     ];
     let routines = routines.map(|(name, routine)| (name.to_owned(), routine.offset(), 0));
     let segments = [
-        Segment { name: ".runtime", address: RUNTIME_ADDRESS, is_writable: false, bytes: &bytes, functions: &routines },
-        Segment { name: ".text", address: CODE_ADDRESS, is_writable: true, bytes: &code.bytes, functions: &code.functions },
+        Segment {
+            name: ".runtime",
+            address: RUNTIME_ADDRESS,
+            is_writable: false,
+            bytes: &bytes,
+            functions: &routines,
+        },
+        Segment {
+            name: ".text",
+            address: CODE_ADDRESS,
+            is_writable: true,
+            bytes: &code.bytes,
+            functions: &code.functions,
+        },
     ];
     executable(Routine::Main.address(), &segments)
 }

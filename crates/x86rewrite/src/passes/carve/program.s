@@ -302,8 +302,10 @@ elfsplit_program:
 	jmp	*%fs:TARGET
 
 # Only the program that times the channel has this. %rdi has above bit 20 how often to load from the
-# buffer at %rsi, and below it how many bytes to copy there from that at %rdx.
+# buffer at %rsi, and below it how many bytes to copy there from that at %rdx. First it calls back.
 .Ltimed:
+	movl	$2, %fs:SITE
+	call	.Lcall
 	mov	%rdi, %r8
 	shr	$20, %r8
 	jz	2f

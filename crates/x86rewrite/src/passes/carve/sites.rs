@@ -158,9 +158,10 @@ impl Places {
             }
             Target::Code { label, delta, .. } => (Place::Code(label), delta.into()),
             Target::Symbol { symbol, addend } => match program.object[symbol].place {
-                Definition::Section(section) => {
-                    (Place::Section(section), addend.wrapping_add_unsigned(program.object[symbol].value))
-                }
+                Definition::Section(section) => (
+                    Place::Section(section),
+                    addend.wrapping_add_unsigned(program.object[symbol].value),
+                ),
                 _ => (Place::Import(symbol), addend),
             },
         };
@@ -196,27 +197,37 @@ impl<'b> Plan<'b> {
         moved.iter().enumerate().for_each(|(number, &index)| numbers[index] = Some(number));
         let mut is_entered: Vec<_> = graph.functions.iter().map(|node| node.is_entry).collect();
         let stays = |piece| graph.function_of(piece).is_none_or(|index| numbers[index].is_none());
-        for (_, operand) in program.piece_ids().filter(|&it| stays(it)).flat_map(|it| program.operands_in(it)) {
-            if let Some(index) = operand.target.label().and_then(|it| graph.function_at(program, it)) {
+        for (_, operand) in
+            program.piece_ids().filter(|&it| stays(it)).flat_map(|it| program.operands_in(it))
+        {
+            if let Some(index) =
+                operand.target.label().and_then(|it| graph.function_at(program, it))
+            {
                 is_entered[index] = true;
             }
         }
         let mut is_taken = vec![false; graph.functions.len()];
-        address_taken(program, graph, bodies.jump_tables).into_iter().for_each(|it| is_taken[it] = true);
+        address_taken(program, graph, bodies.jump_tables)
+            .into_iter()
+            .for_each(|it| is_taken[it] = true);
 
-        let mut plan = Self { functions: Vec::new(), numbers, sites: Vec::new(), places: Places::default() };
+        let mut plan =
+            Self { functions: Vec::new(), numbers, sites: Vec::new(), places: Places::default() };
         let mut notes = Notes::new(bodies);
         for body in bodies.iter() {
             let (index, node) = (body.function, &graph.functions[body.function]);
             if plan.numbers[index].is_none() {
                 continue;
             }
-            let steps = notes.steps(&body).map_err(|(what, at)| program.error_at(body.insns[at].label, what))?;
+            let steps = notes
+                .steps(&body)
+                .map_err(|(what, at)| program.error_at(body.insns[at].label, what))?;
             let mut offset = 0;
             let mut numbered = Vec::with_capacity(steps.len());
             for (position, step) in steps.into_iter().enumerate() {
                 numbered.push(step.map(|step| (step, plan.sites.len() as u32)));
-                step.into_iter().for_each(|step| plan.add_sites(&body, position, step, offset, signature_of));
+                step.into_iter()
+                    .for_each(|step| plan.add_sites(&body, position, step, offset, signature_of));
                 offset += u32::from(body.insns[position].len);
             }
             let moved = Moved {
@@ -228,7 +239,12 @@ impl<'b> Plan<'b> {
                 results: Default::default(),
                 may_return_error: false,
             };
-            plan.functions.push(Function { moved, body, has_address_taken: is_taken[index], steps: numbered });
+            plan.functions.push(Function {
+                moved,
+                body,
+                has_address_taken: is_taken[index],
+                steps: numbered,
+            });
         }
         if plan.functions.len() > usize::from(u16::MAX) {
             return Err(Error::Unsupported("more than 65,535 functions move".into()));
@@ -257,7 +273,11 @@ impl<'b> Plan<'b> {
             offset,
             operands: Vec::new(),
         };
-        let call = |kind, target| Site { callee: Some(target), signature: signature_of(target), ..site(kind, 0) };
+        let call = |kind, target| Site {
+            callee: Some(target),
+            signature: signature_of(target),
+            ..site(kind, 0)
+        };
         let with = |registers| Signature { registers, ..Signature::NONE };
         let indirect = || Site { signature: Signature::UNKNOWN, ..site(Kind::Indirect, 0) };
         match step {
@@ -266,7 +286,8 @@ impl<'b> Plan<'b> {
                 self.sites.push(Site {
                     is_locked: decoded.has_lock_prefix() || decoded.mnemonic() == Mnemonic::Xchg,
                     counts_bits: counts_bits(&decoded),
-                    repeats: decoded.is_string_instruction() && (decoded.has_rep_prefix() || decoded.has_repne_prefix()),
+                    repeats: decoded.is_string_instruction()
+                        && (decoded.has_rep_prefix() || decoded.has_repne_prefix()),
                     signature: with(if decoded.is_string_instruction() { 7 } else { 0 }),
                     ..site(kind, size)
                 });
@@ -281,7 +302,10 @@ impl<'b> Plan<'b> {
                     self.sites.push(call(Kind::Call, entry.into()));
                 }
                 Callee::Kernel(_, kind @ (Kind::Copy | Kind::Fill)) => {
-                    self.sites.push(Site { signature: Signature { results: 1, ..with(3) }, ..site(kind, 0) });
+                    self.sites.push(Site {
+                        signature: Signature { results: 1, ..with(3) },
+                        ..site(kind, 0)
+                    });
                 }
                 Callee::Kernel(target, kind) => self.sites.push(call(kind, target)),
                 Callee::Memory if !body.insns[position].is(Traits::ON_STACK) => {

@@ -87,7 +87,8 @@ pub(super) fn trace(plan: &mut Plan) {
     };
     for (number, _) in plan.functions.iter().enumerate().filter(|(_, it)| it.moved.is_entered) {
         for (register, index) in PASSED.into_iter().zip(0..) {
-            tracer.summaries[number].entry[register] = tracer.values.of(Origin::Argument(number as u32, index), 0);
+            tracer.summaries[number].entry[register] =
+                tracer.values.of(Origin::Argument(number as u32, index), 0);
         }
     }
     while std::mem::take(&mut tracer.has_changed) {
@@ -112,13 +113,23 @@ impl Tracer<'_> {
         states[0] = Some(self.summaries[number].entry);
         let mut pending = BTreeSet::from([0]);
         while let Some(position) = pending.pop_first() {
-            let (Some(state), Some((step, site))) = (states[position], function.steps[position]) else { continue };
+            let (Some(state), Some((step, site))) = (states[position], function.steps[position])
+            else {
+                continue;
+            };
             let (insn, decoded) = (body.insns[position], body.decode(position));
             let depth = match program.orc.base(insn.unwind) {
                 Base::Stack(depth) => Some(depth.into()),
                 _ => None,
             };
-            let here = Here { function, number, decoded, named: named_by(body, insn, &decoded), depth, state };
+            let here = Here {
+                function,
+                number,
+                decoded,
+                named: named_by(body, insn, &decoded),
+                depth,
+                state,
+            };
             let after = self.step(&here, step, site as usize);
             for next in step.successors(body, position) {
                 let mut joined = states[next].unwrap_or(after);
@@ -139,7 +150,8 @@ impl Tracer<'_> {
     }
 
     fn set_operands(&mut self, site: usize, operands: impl IntoIterator<Item = Value>) {
-        self.sites[site].operands = operands.into_iter().map(|it| self.values[it].sources.clone()).collect();
+        self.sites[site].operands =
+            operands.into_iter().map(|it| self.values[it].sources.clone()).collect();
     }
 
     /// The state on the way to the next instruction.
@@ -152,18 +164,32 @@ impl Tracer<'_> {
                 self.store_slot(here, stored);
             }
             Step::PerCpu(offset) => {
-                let memory = if offset == field::TASK { self.values.of(Origin::Task, 0) } else { Value::default() };
+                let memory = if offset == field::TASK {
+                    self.values.of(Origin::Task, 0)
+                } else {
+                    Value::default()
+                };
                 let stored = self.compute(here, memory, &mut state);
                 self.store_slot(here, stored);
             }
             Step::Access { kind: Kind::Movs | Kind::Stos, .. } => {
                 self.pass_registers(site, Value::default(), &state);
-                [RDI, RSI].into_iter().for_each(|it| state[it] = self.values.shifted(state[it], None));
+                [RDI, RSI]
+                    .into_iter()
+                    .for_each(|it| state[it] = self.values.shifted(state[it], None));
             }
             Step::Access { size, .. } => {
-                let memory = if size == 8 { self.values.of(Origin::Site(site as u32), 0) } else { Value::default() };
+                let memory = if size == 8 {
+                    self.values.of(Origin::Site(site as u32), 0)
+                } else {
+                    Value::default()
+                };
                 let address = self.address(here);
-                let address = if self.sites[site].counts_bits { self.values.shifted(address, None) } else { address };
+                let address = if self.sites[site].counts_bits {
+                    self.values.shifted(address, None)
+                } else {
+                    address
+                };
                 let stored = self.compute(here, memory, &mut state);
                 self.store_slot(here, stored);
                 self.set_operands(site, [address, stored]);
@@ -200,7 +226,8 @@ impl Tracer<'_> {
         self.set_operands(site, [target].into_iter().chain(passed.iter().map(|&it| state[it])));
         // Only assembly takes an argument in %rax.
         let is_dead = |register| register == RAX || self.values[state[register]].is_dead;
-        self.sites[site].dead = passed.iter().zip(0..).map(|(&it, bit)| u8::from(is_dead(it)) << bit).sum();
+        self.sites[site].dead =
+            passed.iter().zip(0..).map(|(&it, bit)| u8::from(is_dead(it)) << bit).sum();
     }
 
     fn call(&mut self, here: &Here, callee: Callee, mut site: usize) -> State {
@@ -210,21 +237,27 @@ impl Tracer<'_> {
             (Callee::Own(index), _) if self.numbers[index].is_some() => {
                 let number = self.numbers[index].unwrap_or_default();
                 for register in PASSED {
-                    self.widen(here.state[register], |it| &mut it.summaries[number].entry[register]);
+                    self.widen(here.state[register], |it| {
+                        &mut it.summaries[number].entry[register]
+                    });
                 }
                 let [first, second] = self.summaries[number].results;
                 (after[RAX], after[RDX]) = (first, self.values.dead(second));
                 return after;
             }
             (Callee::Register(register), _) => here.state[register],
-            (Callee::Memory, _) if here.decoded.memory_base() == Register::RSP => self.load_slot(here),
+            (Callee::Memory, _) if here.decoded.memory_base() == Register::RSP => {
+                self.load_slot(here)
+            }
             (Callee::Memory, _) => {
                 let address = self.address(here);
                 self.set_operands(site, [address, Value::default()]);
                 site += 1;
                 self.values.of(Origin::Site(site as u32 - 1), 0)
             }
-            (_, Some(target)) => self.values.of(Origin::Place(self.places.number(Place::Way(target))), 0),
+            (_, Some(target)) => {
+                self.values.of(Origin::Place(self.places.number(Place::Way(target))), 0)
+            }
             (_, None) => Value::default(),
         };
         self.pass_registers(site, target, &here.state);
@@ -260,7 +293,9 @@ impl Tracer<'_> {
         let (symbol, from_base) = (self.named(here, here.named[0]), self.register(here, base));
         match (here.named[0], base, index) {
             (Some(_), Register::None | Register::RIP, Register::None) => symbol,
-            (None, _, Register::None) => self.values.shifted(from_base, Some(here.decoded.memory_displacement64() as i64)),
+            (None, _, Register::None) => {
+                self.values.shifted(from_base, Some(here.decoded.memory_displacement64() as i64))
+            }
             _ => {
                 let from_index = self.register(here, index);
                 let registers = self.values.join(from_base, from_index);
@@ -275,7 +310,8 @@ impl Tracer<'_> {
         let decoded = &here.decoded;
         let offset = match decoded.mnemonic() {
             _ if decoded.memory_base() == Register::RSP => {
-                Some(decoded.memory_displacement64() as i64).filter(|_| decoded.memory_index() == Register::None)
+                Some(decoded.memory_displacement64() as i64)
+                    .filter(|_| decoded.memory_index() == Register::None)
             }
             Mnemonic::Pop => Some(0),
             _ => return None,
@@ -287,9 +323,12 @@ impl Tracer<'_> {
         let Some(slot) = Self::slot(here) else { return Value::default() };
         let summary = &mut self.summaries[here.number];
         summary.reads_stack |= slot.is_none_or(|slot| slot >= 0);
-        let Some(slot) = slot.filter(|&slot| slot < 0) else { return self.values.of(Origin::Anywhere, 0) };
+        let Some(slot) = slot.filter(|&slot| slot < 0) else {
+            return self.values.of(Origin::Anywhere, 0);
+        };
         let is_escaped = summary.escaped.is_some_and(|lowest| slot >= lowest);
-        let stored = self.values.join(summary.slots.get(&slot).copied().unwrap_or_default(), summary.loose);
+        let stored =
+            self.values.join(summary.slots.get(&slot).copied().unwrap_or_default(), summary.loose);
         let written = if is_escaped { self.values.of(Origin::Frame, 0) } else { Value::default() };
         self.values.join(stored, written)
     }
@@ -302,11 +341,15 @@ impl Tracer<'_> {
         };
         let slot = match decoded.mnemonic() {
             Mnemonic::Push => here.depth.map(|depth| -depth - 8),
-            _ if decoded.memory_size().size() == 8 && is_written(&mut self.info) => Self::slot(here).flatten(),
+            _ if decoded.memory_size().size() == 8 && is_written(&mut self.info) => {
+                Self::slot(here).flatten()
+            }
             _ => return,
         };
         match slot {
-            Some(slot) => self.widen(value, |it| it.summaries[here.number].slots.entry(slot).or_default()),
+            Some(slot) => {
+                self.widen(value, |it| it.summaries[here.number].slots.entry(slot).or_default())
+            }
             None => self.widen(value, |it| &mut it.summaries[here.number].loose),
         }
     }
@@ -314,11 +357,15 @@ impl Tracer<'_> {
     /// From a slot whose address is taken upwards, others may write the frame.
     fn note_escape(&mut self, here: &Here) {
         let decoded = &here.decoded;
-        let is_stack = |it| decoded.op_kind(it) == OpKind::Register && decoded.op_register(it) == Register::RSP;
+        let is_stack = |it| {
+            decoded.op_kind(it) == OpKind::Register && decoded.op_register(it) == Register::RSP
+        };
         let offset = match decoded.mnemonic() {
             Mnemonic::Push if is_stack(0) => 0,
             _ if is_stack(0) => return,
-            Mnemonic::Lea if decoded.memory_base() == Register::RSP => decoded.memory_displacement64() as i64,
+            Mnemonic::Lea if decoded.memory_base() == Register::RSP => {
+                decoded.memory_displacement64() as i64
+            }
             _ if (1..decoded.op_count()).any(is_stack) => 0,
             _ => return,
         };
@@ -334,18 +381,22 @@ impl Tracer<'_> {
         let decoded = &here.decoded;
         self.note_escape(here);
         let result = self.result(here, memory);
-        let explicit = || (0..decoded.op_count()).map(|it| decoded.op_register(it)).filter(|it| it.is_gpr());
+        let explicit =
+            || (0..decoded.op_count()).map(|it| decoded.op_register(it)).filter(|it| it.is_gpr());
         let used = self.info.info(decoded).used_registers();
-        let written = used.iter().filter(|it| it.register().is_gpr() && !matches!(it.access(), OpAccess::Read | OpAccess::CondRead));
+        let written = used.iter().filter(|it| {
+            it.register().is_gpr() && !matches!(it.access(), OpAccess::Read | OpAccess::CondRead)
+        });
         for register in written.map(|it| number_of(it.register())) {
-            state[register] = match explicit().find(|&it| number_of(it) == register).map(Register::size) {
-                Some(4) => Value::default(),
-                Some(1 | 2) => {
-                    let kept = self.values.shifted(here.state[register], None);
-                    self.values.dead(kept)
-                }
-                _ => result,
-            };
+            state[register] =
+                match explicit().find(|&it| number_of(it) == register).map(Register::size) {
+                    Some(4) => Value::default(),
+                    Some(1 | 2) => {
+                        let kept = self.values.shifted(here.state[register], None);
+                        self.values.dead(kept)
+                    }
+                    _ => result,
+                };
         }
         result
     }
@@ -353,14 +404,16 @@ impl Tracer<'_> {
     fn result(&mut self, here: &Here, memory: Value) -> Value {
         use Mnemonic::*;
         let decoded = &here.decoded;
-        let constant = decoded.try_immediate(1).ok().filter(|_| here.named[1].is_none()).map(|it| it as i64);
+        let constant =
+            decoded.try_immediate(1).ok().filter(|_| here.named[1].is_none()).map(|it| it as i64);
         let [first, second] = [0, 1].map(|index| match decoded.op_kind(index) {
             _ if index >= decoded.op_count() => Value::default(),
             OpKind::Register => self.register(here, decoded.op_register(index)),
             OpKind::Memory => memory,
             _ => self.named(here, here.named[1]),
         });
-        let is_self = decoded.op1_kind() == OpKind::Register && decoded.op0_register() == decoded.op1_register();
+        let is_self = decoded.op1_kind() == OpKind::Register
+            && decoded.op0_register() == decoded.op1_register();
         match (decoded.mnemonic(), constant) {
             (Mov, Some(number)) if (-MAX_ERRNO..0).contains(&number) => self.values.error(),
             (Movsxd | Cdqe, _) => self.values.error(),
@@ -376,7 +429,9 @@ impl Tracer<'_> {
                 self.summaries[here.number].compares_with_errors |= limit == -MAX_ERRNO - 1;
                 Value::default()
             }
-            _ if decoded.condition_code() != iced_x86::ConditionCode::None => self.values.join(first, second),
+            _ if decoded.condition_code() != iced_x86::ConditionCode::None => {
+                self.values.join(first, second)
+            }
             (mnemonic, _) => {
                 let mut all = self.values.join(first, second);
                 if matches!(mnemonic, Cmpxchg | Mul | Imul | Div | Idiv) {

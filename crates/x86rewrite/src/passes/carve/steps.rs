@@ -46,11 +46,23 @@ pub(crate) enum Step {
     /// It reads this field of the message in place of a per-CPU variable.
     PerCpu(u32),
     /// A load, a store, an update, or a string instruction.
-    Access { kind: Kind, size: u8 },
-    Jump { to: usize },
+    Access {
+        kind: Kind,
+        size: u8,
+    },
+    Jump {
+        to: usize,
+    },
     /// A jump label, which jumps if its key is on, or if it is off.
-    Switch { key: Target, to: usize, if_on: bool },
-    Call { callee: Callee, is_tail: bool },
+    Switch {
+        key: Target,
+        to: usize,
+        if_on: bool,
+    },
+    Call {
+        callee: Callee,
+        is_tail: bool,
+    },
     Return,
     Warn,
     Bug,
@@ -117,7 +129,8 @@ impl Notes {
                 switches.extend(entries.map(|it| (it.site.0, it.links)));
             } else if table.format.name == "__bug_table" {
                 let flags = table.entry_size() - 2;
-                traps.extend(entries.map(|it| (it.site.0, it.payload[flags] & BUG_IS_WARNING != 0)));
+                traps
+                    .extend(entries.map(|it| (it.site.0, it.payload[flags] & BUG_IS_WARNING != 0)));
             }
         }
         let operands = program.piece_ids().flat_map(|piece| {
@@ -183,10 +196,15 @@ impl Notes {
         if registers.any(|it| !it.is_gpr() && !it.is_segment_register() && !it.is_ip()) {
             return Err("a vector, floating-point or system register");
         }
-        if matches!(decoded.mnemonic(), Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw) {
+        if matches!(
+            decoded.mnemonic(),
+            Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw
+        ) {
             return Ok(Step::Skip);
         }
-        if matches!(decoded.mnemonic(), Pushfq | Enter | Syscall | Int) || !uses_stack_plainly(decoded) {
+        if matches!(decoded.mnemonic(), Pushfq | Enter | Syscall | Int)
+            || !uses_stack_plainly(decoded)
+        {
             return Err("an unusual instruction");
         }
         let size = decoded.memory_size().size() as u8;
@@ -197,7 +215,8 @@ impl Notes {
                 _ => Ok(Step::Access { kind: Kind::Stos, size }),
             };
         }
-        let Some(operand) = (0..decoded.op_count()).find(|&it| decoded.op_kind(it) == OpKind::Memory)
+        let Some(operand) =
+            (0..decoded.op_count()).find(|&it| decoded.op_kind(it) == OpKind::Memory)
         else {
             let is_implicit = info.used_memory().iter().any(|it| it.base() != Reg::RSP);
             return if is_implicit && decoded.mnemonic() != Leave {
@@ -219,10 +238,15 @@ impl Notes {
             Reg::GS if kind == Kind::Load => per_cpu(program, insn, decoded).map(Step::PerCpu),
             Reg::GS | Reg::FS => Err("an access through a segment"),
             _ if decoded.memory_base() == Reg::RSP => Ok(Step::Plain),
-            _ if !matches!(size, 1 | 2 | 4 | 8) || matches!(decoded.mnemonic(), Clflush | Clflushopt | Clwb) => {
+            _ if !matches!(size, 1 | 2 | 4 | 8)
+                || matches!(decoded.mnemonic(), Clflush | Clflushopt | Clwb) =>
+            {
                 Err("an access of an unusual size")
             }
-            _ if is_absolute || !is_wide(decoded.memory_base()) || !is_wide(decoded.memory_index()) => {
+            _ if is_absolute
+                || !is_wide(decoded.memory_base())
+                || !is_wide(decoded.memory_index()) =>
+            {
                 Err("an unusual address")
             }
             _ => Ok(Step::Access { kind, size }),
@@ -233,11 +257,16 @@ impl Notes {
 /// Whether the stack pointer is only read, changed by a number, or set from a register.
 fn uses_stack_plainly(decoded: &Instruction) -> bool {
     use Mnemonic::*;
-    let is_stack = |it| decoded.op_kind(it) == OpKind::Register && decoded.op_register(it).full_register() == Reg::RSP;
+    let is_stack = |it| {
+        decoded.op_kind(it) == OpKind::Register
+            && decoded.op_register(it).full_register() == Reg::RSP
+    };
     match (0..decoded.op_count()).find(|&it| is_stack(it)) {
         None => true,
         Some(operand) if decoded.op_register(operand) != Reg::RSP => false,
-        Some(0) if matches!(decoded.mnemonic(), Add | Sub | And | Mov) => decoded.op1_kind() != OpKind::Memory,
+        Some(0) if matches!(decoded.mnemonic(), Add | Sub | And | Mov) => {
+            decoded.op1_kind() != OpKind::Memory
+        }
         Some(0) => matches!(decoded.mnemonic(), Lea | Cmp | Test | Push),
         Some(_) => !matches!(decoded.mnemonic(), Xchg | Xadd),
     }
@@ -272,7 +301,11 @@ fn branch(body: &Body, insn: &Insn, decoded: &Instruction) -> Result<Step, &'sta
             match (body.position(label).filter(|_| is_tail), graph.function_at(program, label)) {
                 (Some(to), _) => return Ok(Step::Jump { to }),
                 (_, None) => Callee::Kernel(target, Kind::Call),
-                _ => Callee::Own(graph.entered_at(program, label).ok_or("a branch into the middle of a function")?),
+                _ => Callee::Own(
+                    graph
+                        .entered_at(program, label)
+                        .ok_or("a branch into the middle of a function")?,
+                ),
             }
         }
         (_, _, Some(target @ Target::Symbol { symbol, .. })) => {
@@ -295,10 +328,13 @@ fn branch(body: &Body, insn: &Insn, decoded: &Instruction) -> Result<Step, &'sta
 /// The field of the message that stands for a per-CPU variable.
 fn per_cpu(program: &Program, insn: &Insn, decoded: &Instruction) -> Result<u32, &'static str> {
     let named = program.operands(insn).iter().find_map(|it| match (it.role, it.target) {
-        (Role::Memory, Target::Symbol { symbol, addend }) => Some((&*program.object[symbol].name, addend)),
+        (Role::Memory, Target::Symbol { symbol, addend }) => {
+            Some((&*program.object[symbol].name, addend))
+        }
         _ => None,
     });
-    let is_fixed = matches!(decoded.memory_base(), Reg::None | Reg::RIP) && decoded.memory_index() == Reg::None;
+    let is_fixed = matches!(decoded.memory_base(), Reg::None | Reg::RIP)
+        && decoded.memory_index() == Reg::None;
     let (start, offset) = match named {
         _ if !is_fixed => return Err("per-CPU data"),
         None if decoded.memory_displacement64() == CANARY => (field::CANARY, 0),

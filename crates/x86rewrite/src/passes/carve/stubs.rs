@@ -46,7 +46,12 @@ pub fn replace_with_stubs(
         let kept = if function.is_entered { after_preamble(&program[piece]) } else { 0 };
         let mut asm = Asm::new(program, piece, old[0].unwind);
         if function.is_entered {
-            let operand = Operand { role: Role::Address, field: 1, kind: R_X86_64_32S, target: record(number) };
+            let operand = Operand {
+                role: Role::Address,
+                field: 1,
+                kind: R_X86_64_32S,
+                target: record(number),
+            };
             // push $FUNCTION
             asm.emit(Flow::Next, &[0x68, 0, 0, 0, 0], &[operand]);
             asm.adjust_unwind(8);
@@ -65,8 +70,11 @@ pub fn replace_with_stubs(
     close_gaps(program);
 
     let text = program.object.add_section(SECTION, SHF_EXECINSTR, ALIGNMENT.into());
-    let starts = program.pieces.iter().filter(|it| it.kind == Kind::Function).map(|it| it.body[0].unwind);
-    let unwind = { starts }.find(|&it| program.orc.base(it) == Base::Stack(8)).unwrap_or(UnwindId::INHERITED);
+    let starts =
+        program.pieces.iter().filter(|it| it.kind == Kind::Function).map(|it| it.body[0].unwind);
+    let unwind = { starts }
+        .find(|&it| program.orc.base(it) == Base::Stack(8))
+        .unwrap_or(UnwindId::INHERITED);
     let address = |place: &Place| match *place {
         Place::Section(section) => program.object.section_symbol(section).into(),
         Place::Import(symbol) => symbol.into(),
@@ -124,9 +132,11 @@ fn add_way(program: &mut Program, text: SectionId, unwind: UnwindId, target: Tar
             (program.name(piece), if is_init { program[piece].section } else { text })
         }
     };
-    let symbol = Symbol::new(format!("{name}.carved"), STB_LOCAL, STT_FUNC, Definition::Section(section));
+    let symbol =
+        Symbol::new(format!("{name}.carved"), STB_LOCAL, STT_FUNC, Definition::Section(section));
     let symbol = program.object.add_symbol(symbol);
-    let piece = program.add_piece(Piece::new(Kind::Function, section, 0, Placement::Aligned(ALIGNMENT)));
+    let piece =
+        program.add_piece(Piece::new(Kind::Function, section, 0, Placement::Aligned(ALIGNMENT)));
     let mut asm = Asm::new(program, piece, unwind);
     asm.plain(&ENDBR64);
     asm.far_jump(target);

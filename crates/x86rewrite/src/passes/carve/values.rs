@@ -79,7 +79,8 @@ impl Values {
 
     /// The value plus a constant, or plus something unknown.
     pub fn shifted(&mut self, value: Value, distance: Option<i64>) -> Value {
-        let shift = |offset: Option<i32>| i32::try_from(distance?.checked_add(offset?.into())?).ok();
+        let shift =
+            |offset: Option<i32>| i32::try_from(distance?.checked_add(offset?.into())?).ok();
         let sources = self[value].sources.iter().map(|&(origin, it)| (origin, shift(it))).collect();
         self.intern(Facts { sources, is_dead: false, ..self[value] })
     }

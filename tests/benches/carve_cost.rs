@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use guest::{Guest, Kernel, Series};
 use product_tests::{
     CARVED_MODULES, Cut, OrFail, Recordings, c_program, carve, channel_totals, cuts,
-    elfsplit_binary, scratch_folder, stock_kernel, stock_module, succeeded,
+    elfsplit_binary, scratch_folder, stock_kernel, stock_module, succeeded, workload_guest,
 };
 use rayon::prelude::*;
 use serde_json::Value;
@@ -61,7 +61,8 @@ fn compare(series: Series, module: &str, cost: &Value) -> Vec<(String, bool)> {
         );
         script += &format!("carved {module} /carved/{number}\n");
     }
-    let guest = counting(recordings.guest(&kernel, &[module])).copy(folder.path(), "/carved");
+    let guest = counting(workload_guest(&kernel, &recordings.payload, &[module]))
+        .copy(folder.path(), "/carved");
     let outcome = succeeded(guest.run_script(&script));
     recordings.assert_results(&outcome, &[module; POINTS]);
 

@@ -103,3 +103,13 @@ fn build(command: &str) -> PathBuf {
     let build = escargot::CargoBuild::new().manifest_path(format!("{PACKAGE}/../Cargo.toml"));
     build.bin(command).current_release().run().or_fail().path().to_owned()
 }
+
+/// The types of a stock kernel and of its modules.
+pub fn kernel_types(series: Series) -> elfsplit::KernelTypes {
+    let kernel = stock_kernel(series);
+    let files = kernel.modules_by_name().or_fail();
+    let types = elfsplit::KernelTypes::new(&std::fs::read(kernel.image()).or_fail()).or_fail();
+    types.with_modules(move |name| {
+        Some(guest::Module::read(files.get(&name.replace('-', "_"))?).or_fail().bytes().to_vec())
+    })
+}

@@ -23,9 +23,9 @@ mod workloads;
 pub use carving::{CARVED_MODULES, Cut, carve, channel_totals, cuts};
 pub use checks::{assert_all_ok, run_checks};
 pub use fixtures::{
-    c_program, c_program_for, cache, elfsplit_binary, guest_with_elfsplit, mips_kernel, module_of,
-    partition_binary, split_kernel, stock_kernel, stock_module, test_module, test_modules,
-    writer_sets_kernel,
+    c_program, c_program_for, cache, elfsplit_binary, guest_with_elfsplit, kernel_types,
+    mips_kernel, module_of, partition_binary, split_kernel, stock_kernel, stock_module,
+    test_module, test_modules, writer_sets_kernel,
 };
 pub use frontier::{Point, frontier, solved_kernel};
 pub use host::{OrFail, run_on_host, scratch_folder, succeeded};
@@ -36,4 +36,4 @@ pub use peer::copy_with_objcopy;
 pub use rewrite::{Rewrite, rewritten_modules};
 pub use servers::Servers;
 pub use system::System;
-pub use workloads::{MOUSE_EVENTS, Recordings};
+pub use workloads::{MOUSE_EVENTS, Recordings, workload_guest};

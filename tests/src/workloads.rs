@@ -46,7 +46,7 @@ impl Recordings {
         File::create(&results).or_fail().set_len(64 << 20).or_fail();
 
         let recordings = Recordings { folder, payload: Payload::generate() };
-        let guest = (recordings.guest(&kernel, modules).nvme_disk(&results))
+        let guest = (workload_guest(&kernel, &recordings.payload, modules).nvme_disk(&results))
             .program(elfsplit_binary())
             .copy(&instrumented, "/instrumented");
         let script = format!(". /workloads.sh; record_all {}", modules.join(" "));
@@ -57,19 +57,6 @@ impl Recordings {
         recordings.payload.check_ext4();
         run_on_host(Command::new("tar").arg("-xf").arg(&results).current_dir(&recordings.folder));
         recordings
-    }
-
-    /// A guest that has `/workloads.sh`, and all that it needs for these modules.
-    pub fn guest<'k>(&self, kernel: &'k Kernel, modules: &[&str]) -> Guest<'k> {
-        let functions =
-            [include_str!("../scripts/real_work.sh"), include_str!("../scripts/workloads.sh")];
-        let guest = modules.iter().copied().fold(Guest::new(kernel), Guest::provide);
-        (self.payload.attach(guest).load("nvme").load("elfsplit"))
-            .nic_pair("rtl8139")
-            .mouse()
-            .file("/payload/mouse", mouse_events().0)
-            .file("/workloads.sh", functions.concat())
-            .timeout(Duration::from_secs(400))
     }
 
     /// Fails unless the workloads of these modules, in this order, gave the checksums of what went in.
@@ -98,6 +85,19 @@ impl Recordings {
     pub fn profile(&self, module: &str) -> Profile {
         Profile::from_bytes(&fs::read(self.path(module)).or_fail()).or_fail()
     }
+}
+
+/// A guest that has `/workloads.sh`, and all that it needs for these modules.
+pub fn workload_guest<'k>(kernel: &'k Kernel, payload: &Payload, modules: &[&str]) -> Guest<'k> {
+    let functions =
+        [include_str!("../scripts/real_work.sh"), include_str!("../scripts/workloads.sh")];
+    let guest = modules.iter().copied().fold(Guest::new(kernel), Guest::provide);
+    (payload.attach(guest).load("nvme").load("elfsplit"))
+        .nic_pair("rtl8139")
+        .mouse()
+        .file("/payload/mouse", mouse_events().0)
+        .file("/workloads.sh", functions.concat())
+        .timeout(Duration::from_secs(400))
 }
 
 /// Seeded words for the guest's `mouse`, and the PS/2 packets in which it should read them.

@@ -3,7 +3,7 @@
 use guest::Series;
 use product_tests::{
     CARVED_MODULES, Recordings, assert_all_ok, carve, channel_totals, cuts, run_checks,
-    scratch_folder, stock_kernel, stock_module, succeeded,
+    scratch_folder, stock_kernel, stock_module, succeeded, workload_guest,
 };
 
 const POINTS: usize = 4;
@@ -31,11 +31,13 @@ fn modules_work(series: Series, modules: &[&str]) {
             runs.push(module);
         }
     }
-    let guest = recordings.guest(&kernel, modules).copy(folder.path(), "/carved");
+    let guest =
+        workload_guest(&kernel, &recordings.payload, modules).copy(folder.path(), "/carved");
     let outcome = succeeded(guest.run_script(&script));
 
     assert_eq!(outcome.log.lines().find(|line| line.contains("channel failure")), None);
     recordings.assert_results(&outcome, &runs);
+    recordings.payload.check_ext4();
     let totals = channel_totals(&outcome);
     assert_eq!(totals.len(), runs.len(), "{}", outcome.log);
     assert!(totals.iter().all(|it| it["upcalls"] > 0 && it["failures"] == 0), "{totals:?}");
@@ -66,9 +68,18 @@ fn a_hundred_kills_under_load_leave_the_guest_healthy() {
         let recordings = Recordings::of(series, &["romfs"], &[]);
         let smallest = cuts(&recordings.path("romfs"), 1).remove(0);
         carve(&kernel, &stock_module(series, "romfs"), &smallest.path, folder.path());
-        let guest = (recordings.guest(&kernel, &[]).load("mtd").copy(folder.path(), "/carved"))
-            .file("/checksum", &*recordings.payload.checksum);
+        let guest = (workload_guest(&kernel, &recordings.payload, &[])
+            .load("mtd")
+            .copy(folder.path(), "/carved"))
+        .file("/checksum", &*recordings.payload.checksum);
         let script = format!("KILLS=100\n{}", include_str!("../scripts/carved_kills.sh"));
         assert_all_ok(&succeeded(run_checks(guest, &script)), 9);
     }
+}
+
+/// Most of its thousand functions move.
+#[test]
+#[ignore = "takes minutes; make test-full runs it"]
+fn ext4_works() {
+    modules_work(Series::V6_12, &["ext4"]);
 }

@@ -5,19 +5,14 @@ use std::error::Error;
 use std::fs;
 use std::path::Path;
 
-use elfsplit::{IsolateOptions, Isolated, KernelTypes, Report};
-use guest::{Module, Series, module_files};
-use product_tests::{OrFail, stock_kernel};
+use elfsplit::{IsolateOptions, Isolated, Report};
+use guest::{Series, module_files};
+use product_tests::{OrFail, kernel_types, stock_kernel};
 use rayon::prelude::*;
 use verify::Form;
 
 fn auditing(series: Series) -> IsolateOptions {
-    let kernel = stock_kernel(series);
-    let files = kernel.modules_by_name().or_fail();
-    let types = KernelTypes::new(&fs::read(kernel.image()).or_fail()).or_fail();
-    let mut options = IsolateOptions::new(types.with_modules(move |name| {
-        Some(Module::read(files.get(&name.replace('-', "_"))?).or_fail().bytes().to_vec())
-    }));
+    let mut options = IsolateOptions::new(kernel_types(series));
     options.audit = true;
     options
 }

@@ -13,7 +13,7 @@ use elfmodel::tables::formats::JUMP_LABELS;
 use elfmodel::tables::raw::{self, RawTable};
 use elfmodel::{Error, Result, modinfo};
 use mipsrewrite::passes::got;
-use rewrite::{ISOLATE_SECTION, probes};
+use rewrite::{CARVE_SECTION, ISOLATE_SECTION, probes};
 use serde::Serialize;
 use x86rewrite::passes::split::{Descriptor, HARDENED_SECTION, STUB_SECTION, SUFFIX};
 
@@ -53,6 +53,9 @@ pub struct Inspection {
     /// How it is isolated, if it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub isolated: Option<IsolatedForm>,
+    /// How it is carved, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub carved: Option<CarvedForm>,
     /// Its functions and cold parts, by address.
     pub functions: Vec<Function>,
     /// Its kernel tables.
@@ -95,6 +98,18 @@ pub struct IsolatedForm {
     pub contracts: u32,
     /// The number of its functions that have no checks.
     pub left_alone: u32,
+}
+
+/// How a module is carved.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct CarvedForm {
+    /// The version of the carved format.
+    pub version: u32,
+    /// The number of its functions that are in its program.
+    pub moved: u32,
+    /// The number of places at which those need the kernel.
+    pub sites: u32,
 }
 
 /// A function or a cold part.
@@ -195,6 +210,7 @@ pub fn inspect(bytes: &[u8]) -> Result<Inspection> {
         got: got::version(&object)?
             .map(|version| GotForm { version, entries: got_entries(&object) }),
         isolated: isolated(&object)?,
+        carved: carved(&object)?,
         functions: functions(&object, &gates(&object, &raw_tables)),
         tables,
     })
@@ -218,13 +234,28 @@ fn instrumented(object: &Object) -> Result<Option<InstrumentedForm>> {
     Ok(Some(InstrumentedForm { version: object.layout().read_u32(version), probes }))
 }
 
-fn isolated(object: &Object) -> Result<Option<IsolatedForm>> {
-    let Some(section) = object.find_section(ISOLATE_SECTION) else { return Ok(None) };
-    let header = (object[section].data.strip_prefix(ISOLATE_MAGIC))
+/// The words after the magic number of a descriptor, if the object has its section.
+fn header<const N: usize>(object: &Object, name: &str, magic: &[u8]) -> Result<Option<[u32; N]>> {
+    let Some(section) = object.find_section(name) else { return Ok(None) };
+    let header = (object[section].data.strip_prefix(magic))
         .and_then(|rest| rest.as_chunks().0.first_chunk())
-        .ok_or_else(|| Error::Damaged(format!("{ISOLATE_SECTION} holds no descriptor")))?;
-    let [version, flags, contracts, left_alone] = header.map(u32::from_le_bytes);
-    Ok(Some(IsolatedForm { version, audit: flags & 1 != 0, contracts, left_alone }))
+        .ok_or_else(|| Error::Damaged(format!("{name} holds no descriptor")))?;
+    Ok(Some(header.map(u32::from_le_bytes)))
+}
+
+fn isolated(object: &Object) -> Result<Option<IsolatedForm>> {
+    let form = |[version, flags, contracts, left_alone]: [u32; 4]| IsolatedForm {
+        version,
+        audit: flags & 1 != 0,
+        contracts,
+        left_alone,
+    };
+    Ok(header(object, ISOLATE_SECTION, ISOLATE_MAGIC)?.map(form))
+}
+
+fn carved(object: &Object) -> Result<Option<CarvedForm>> {
+    let form = |[version, .., moved, sites]: [u32; 7]| CarvedForm { version, moved, sites };
+    Ok(header(object, CARVE_SECTION, crate::carve::MAGIC)?.map(form))
 }
 
 /// The places of the jump labels on the companion's key, in order.

@@ -57,8 +57,8 @@ pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
 pub use elfmodel::{Error, Result};
 pub use inject::{InjectOptions, Injected, inject};
 pub use inspect::{
-    Extent, Function, GotEntry, Inspection, InstrumentedForm, IsolatedForm, PicForm, SplitForm,
-    Table, Variable, inspect,
+    CarvedForm, Extent, Function, GotEntry, Inspection, InstrumentedForm, IsolatedForm, PicForm,
+    SplitForm, Table, Variable, inspect,
 };
 pub use instrument::{HintError, Hints, InstrumentOptions, instrument};
 pub use isolate::{IsolateError, IsolateOptions, isolate};

@@ -35,6 +35,9 @@ pub enum Error {
     /// The files are the `vmlinux.o` of a split kernel, before and after.
     #[error("a whole split kernel cannot be checked; only modules and objects can")]
     WholeKernel,
+    /// The rewritten file is carved.
+    #[error("a carved module cannot be checked")]
+    Carved,
     /// Capstone did not start.
     #[error("the disassembler failed: {0}")]
     Disassembler(String),

@@ -50,6 +50,9 @@ impl<'a> Subject<'a> {
         if original.find(".discard.split_crossings").and(output.find(".elfsplit")).is_some() {
             return Err(Error::WholeKernel);
         }
+        if output.find(".elfsplit.carve").is_some() {
+            return Err(Error::Carved);
+        }
         let mut pic = PicDescriptor::read(&output, report);
         if let Some(pic) = &mut pic
             && let Some(section) = original.find(pic_descriptor::SECTION)

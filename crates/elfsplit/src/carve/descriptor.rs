@@ -12,7 +12,7 @@ use super::holds;
 use super::prototypes::Entry;
 
 const SYMBOL: &str = "__elfsplit_carving";
-const MAGIC: &[u8; 8] = b"ELFCARVE";
+pub(crate) const MAGIC: &[u8; 8] = b"ELFCARVE";
 const VERSION: u32 = 1;
 const HEADER_SIZE: usize = 40;
 /// Of a place, a function and a site.

@@ -17,6 +17,7 @@ use serde::Serialize;
 use x86rewrite::passes::carve::{self as pass, Carving, Kind, Origin};
 
 use crate::{KernelTypes, Report};
+pub(crate) use descriptor::MAGIC;
 use prototypes::Prototypes;
 
 /// The choices for [`carve`].

@@ -66,7 +66,7 @@ fn header(inspection: &Inspection) -> Vec<String> {
     ];
     match (&inspection.split, &inspection.instrumented) {
         (None, None) if inspection.pic.is_some() || inspection.got.is_some() => {}
-        (None, None) if inspection.isolated.is_some() => {}
+        (None, None) if inspection.isolated.is_some() || inspection.carved.is_some() => {}
         (None, None) => fields.push(("form", "not rewritten".into())),
         (None, Some(instrumented)) => fields.extend([
             ("form", format!("instrumented, format version {}", instrumented.version)),
@@ -85,6 +85,13 @@ fn header(inspection: &Inspection) -> Vec<String> {
             ("mode", if isolated.audit { "audit" } else { "enforcing" }.into()),
             ("contracts", isolated.contracts.to_string()),
             ("left alone", isolated.left_alone.to_string()),
+        ]);
+    }
+    if let Some(carved) = &inspection.carved {
+        fields.extend([
+            ("form", format!("carved, format version {}", carved.version)),
+            ("moved", carved.moved.to_string()),
+            ("sites", carved.sites.to_string()),
         ]);
     }
     if let Some(got) = &inspection.got {

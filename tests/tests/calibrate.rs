@@ -27,7 +27,9 @@ fn calibrate(series: Series) {
     let (printed, stored) = outcome.stderr.split_once('\n').expect("a cost and a profile");
     let cost: Cost = serde_json::from_str(printed).or_fail();
     assert!(cost.call_ns > 0.0 && cost != Cost::default(), "{cost:?}");
-    profile.cost = Some(cost);
+    let printed: serde_json::Value = serde_json::from_str(printed).or_fail();
+    (profile.cost, profile.access_ns) =
+        (Some(cost), printed["access_ns"].as_f64().expect("a cost"));
     assert_eq!(Profile::from_bytes(stored.as_bytes()).or_fail(), profile);
 }
 

@@ -37,10 +37,28 @@ fn signature(prototype: Type) -> Option<Signature> {
     let results = if result.size() > 16 { 1 } else { result.size().div_ceil(8) as u8 };
     let (registers, words) =
         (places.integer_registers() as u8, places.stack_words().min(255) as u8);
+    let returns_number = result.size() < 8;
     Some(match prototype.is_variadic() {
-        true => Signature { registers: 6, results, ..Signature::UNKNOWN },
-        false => Signature { registers, words, results },
+        true => Signature { registers: 6, results, returns_number, ..Signature::UNKNOWN },
+        false => Signature { registers, words, results, returns_number },
     })
+}
+
+/// An error pointer only if the function's callers must expect one anyway, and else NULL.
+fn failure_of(function: &Moved, result: Option<Type>) -> i32 {
+    let Some(result) = result else {
+        let is_pointer = function.results[0].iter().any(|(_, offset)| offset.is_some());
+        return if is_pointer && !function.may_return_error { 0 } else { -EIO };
+    };
+    let named = result.layers().find_map(|it| ERRORS.iter().find(|error| error.0 == it.name()));
+    match (named, result.shape()) {
+        (Some(&(_, error)), _) => error,
+        (_, Shape::Pointer(to)) if function.may_return_error || to.plain().name() == "dentry" => {
+            -EIO
+        }
+        _ if result.is_signed() => -EIO,
+        _ => 0,
+    }
 }
 
 impl<'p> Prototypes<'p> {
@@ -97,23 +115,12 @@ impl<'p> Prototypes<'p> {
             Shape::Function(result, _) => Some(result),
             _ => None,
         });
-        let is_pointer = match result {
-            Some(result) => matches!(result.shape(), Shape::Pointer(_)),
-            None => !function.results[0].is_empty() && function.may_return_error,
-        };
-        let named = result.and_then(|it| {
-            it.layers().find_map(|it| ERRORS.iter().find(|error| error.0 == it.name()))
-        });
-        let fails = match named {
-            Some(&(_, error)) => error,
-            None if is_pointer => -EIO * i32::from(function.may_return_error),
-            None => -EIO * i32::from(result.is_none_or(Type::is_signed)),
-        };
         let result_size = match result.map(Type::size) {
             Some(0) => 0,
             Some(size @ 1..=16) if prototype.is_some() => size as u8,
             _ => UNKNOWN_RESULT,
         };
+        let fails = failure_of(function, result);
         let hold = prototype.map_or(0, holds::of_entry);
         Ok(Entry { signature, has_type: prototype.is_some(), result_size, fails, hold })
     }

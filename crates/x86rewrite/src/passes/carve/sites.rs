@@ -51,12 +51,14 @@ pub struct Signature {
     pub words: u8,
     /// How many of `%rax`, `%rdx` and `%rcx` it sets.
     pub results: u8,
+    /// Whether its result is too small for a pointer.
+    pub returns_number: bool,
 }
 
 impl Signature {
     /// All that any function may need.
-    pub const UNKNOWN: Self = Self { registers: 7, words: 16, results: 3 };
-    const NONE: Self = Self { registers: 0, words: 0, results: 0 };
+    pub const UNKNOWN: Self = Self { registers: 7, words: 16, results: 3, returns_number: false };
+    const NONE: Self = Self { registers: 0, words: 0, results: 0, returns_number: false };
 }
 
 /// A place at which moved code needs the kernel.

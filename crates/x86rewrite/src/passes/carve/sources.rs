@@ -266,6 +266,7 @@ impl Tracer<'_> {
             (Kind::Copy | Kind::Fill, _) => after[RAX] = here.state[RDI],
             (Kind::Indirect, _) => after[RAX] = self.values.join(result, self.pointed_result),
             (_, 0) => {}
+            _ if self.sites[site].signature.returns_number => after[RAX] = Value::default(),
             (_, 2) => (after[RAX], after[RDX]) = (result, result),
             _ => after[RAX] = result,
         }

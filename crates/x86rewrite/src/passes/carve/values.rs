@@ -82,7 +82,7 @@ impl Values {
         let shift =
             |offset: Option<i32>| i32::try_from(distance?.checked_add(offset?.into())?).ok();
         let sources = self[value].sources.iter().map(|&(origin, it)| (origin, shift(it))).collect();
-        self.intern(Facts { sources, is_dead: false, ..self[value] })
+        self.intern(Facts { sources, ..Facts::default() })
     }
 
     /// The one or the other.

@@ -281,9 +281,7 @@ static int serve_entry(struct elfsplit_upcall *call, u32 function)
 /* The program could not run now. Whatever the function has locked stays locked. */
 static int leave_atomic_context(struct elfsplit_upcall *call)
 {
-	while (rcu_preempt_depth())
-		rcu_read_unlock();
-	preempt_count_sub(preempt_count());
+	elfsplit_leave_sections(0, 0);
 	local_irq_enable();
 	call->has_lent_module = true;
 	return elfsplit_refuse(call, "a function that it calls has returned in atomic context", 0);

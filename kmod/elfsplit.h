@@ -202,6 +202,7 @@ extern atomic_long_t elfsplit_violations[ELFSPLIT_CHECKS];
 
 void elfsplit_stop(int check, unsigned long ip, const char *cause,
 		   const struct elfsplit_checkpoint *entry);
+void elfsplit_leave_sections(int preempt_count_before, int rcu_depth_before);
 void elfsplit_fail_call(int check, unsigned long ip, const char *cause);
 u64 elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
 			const struct elfsplit_checkpoint *checkpoint);

@@ -60,7 +60,7 @@ static void give_stacks(struct elfsplit_stack_top *top)
 }
 
 /* Undoes what the abandoned frames did to preemption and RCU. Their locks stay taken. */
-static void leave_sections(int preempt_count_before, int rcu_depth_before)
+void elfsplit_leave_sections(int preempt_count_before, int rcu_depth_before)
 {
 	while (rcu_preempt_depth() > rcu_depth_before)
 		__rcu_read_unlock();
@@ -87,7 +87,7 @@ u64 elfsplit_fail_entry(int check, unsigned long ip, const char *cause,
 	if (ELFSPLIT_MOVES)
 		give_stacks(entry.skipped_stacks);
 	elfsplit_fail_call(check, ip, cause);
-	leave_sections(entry.preempt_count, entry.rcu_depth);
+	elfsplit_leave_sections(entry.preempt_count, entry.rcu_depth);
 	if (!arch_irqs_disabled_flags(entry.irq_flags))
 		local_irq_enable();
 	return 0;
@@ -110,7 +110,7 @@ void elfsplit_end_task(int check, unsigned long ip, const char *cause)
 	bool must_stay = is_global_init(current) || (current->flags & PF_WQ_WORKER);
 
 	elfsplit_release_fpu();
-	leave_sections(0, 0);
+	elfsplit_leave_sections(0, 0);
 	current->pagefault_disabled = 0;
 	__set_current_state(TASK_RUNNING);
 	local_irq_enable();

@@ -66,7 +66,7 @@ wait
 is 'it also resumes a call, and does nothing twice' 12 "$(cat /tmp/slow)"
 has 'which is counted' ' resumed=1 ' "$(status 'carved errand')"
 
-echo 1000 >$SPLIT/carve_deadline_ms
+echo 1000 >"$SPLIT/carve_deadline_ms"
 is 'an endless loop fails its call' $EIO "$(run spin)"
 has 'at the deadline' 'not answered in time; the call of moved_spin' "$(dmesg)"
 is 'without a program calls fail' $EIO "$(run nest)"
@@ -76,7 +76,7 @@ until [ "$(run nest)" != $EIO ]; do usleep 10000; done
 killall -STOP errand-user
 is 'a stopped program fails its calls' $EIO "$(run nest)"
 killall -CONT errand-user
-echo 10000 >$SPLIT/carve_deadline_ms
+echo 10000 >"$SPLIT/carve_deadline_ms"
 is 'and then goes on' "$(cat /tmp/nest)" "$(run nest)"
 
 stop

@@ -40,22 +40,22 @@ has 'for they were resumed' '^[1-9]' "$(figure resumed)"
 
 echo 3 >/proc/sys/vm/drop_caches
 exec 3</mnt/019
-echo 500 >$SPLIT/carve_deadline_ms
+echo 500 >"$SPLIT/carve_deadline_ms"
 stop
 has 'without a program a lookup fails' 'Input/output error' "$(cat /mnt/018 2>&1)"
 has 'and so does a read' 'Input/output error' "$(cat <&3 2>&1)"
 exec 3<&-
 start
-echo 10000 >$SPLIT/carve_deadline_ms
+echo 10000 >"$SPLIT/carve_deadline_ms"
 until [ "$(figure threads)" != 0 ]; do usleep 1000; done
 is 'a new one reads all' "$(cat /checksum)" "$(sum)"
 
-echo 500 >$SPLIT/carve_deadline_ms
+echo 500 >"$SPLIT/carve_deadline_ms"
 stop
 umount /mnt &
 until [ "$(figure waiting)" = 1 ]; do usleep 1000; done
 has 'what cannot fail waits' 'romfs_kill_sb.* waits for romfs-user' "$(dmesg)"
-echo 10000 >$SPLIT/carve_deadline_ms
+echo 10000 >"$SPLIT/carve_deadline_ms"
 start
 wait
 is 'the module can be unloaded' 0 "$(rmmod romfs; echo $?)"

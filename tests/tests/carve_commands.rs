@@ -45,7 +45,7 @@ fn the_moved_code_is_gone_and_each_failure_suits_its_type() {
 
     let carved = fs::read(folder.path().join("romfs.ko")).or_fail();
     let functions = elfsplit::inspect(&carved).or_fail().functions;
-    assert!(functions.len() > user.len() && functions.iter().all(|it| it.size < 32));
+    assert!(functions.len() > user.len() && functions.iter().all(|it| it.base.size < 32));
     assert!(carved.len() < ROMFS.1.len());
     let again = elfsplit::split(&carved, &Default::default()).unwrap_err();
     assert!(matches!(again, Error::AlreadyRewritten("carved")), "{again}");

@@ -273,13 +273,13 @@ impl Emitter<'_> {
             )?;
             return self.plain(Instruction::with1(Op::Pop_r64, Register::RBP)?);
         }
-        if !reads_stack
-            && !(sets_stack && matches!(decoded.mnemonic(), Mov | Lea) && !is_lea_of_stack)
-        {
-            return match insn.filter(|_| named == [None; 2]) {
-                Some(insn) => Ok(self.code.bytes.extend(body.all.program.bytes(insn))),
-                None => self.relocated(body, decoded, named),
-            };
+        let loads_stack = sets_stack && matches!(decoded.mnemonic(), Mov | Lea) && !is_lea_of_stack;
+        if !reads_stack && !loads_stack {
+            match insn.filter(|_| named == [None; 2]) {
+                Some(insn) => self.code.bytes.extend(body.all.program.bytes(insn)),
+                None => self.relocated(body, decoded, named)?,
+            }
+            return Ok(());
         }
 
         let used = self.info.info(&decoded).used_registers();

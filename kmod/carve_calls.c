@@ -5,6 +5,7 @@
 
 #include <linux/rculist.h>
 #include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
 #include <linux/sched/task.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
@@ -170,6 +171,12 @@ static bool cannot_fail(const struct elfsplit_upcall *call)
 	return !call->carved->functions[call->function].result_size || (module && module->state == MODULE_STATE_GOING);
 }
 
+/* No program comes back once the machine halts. */
+static bool awaits_program(const struct elfsplit_upcall *call)
+{
+	return cannot_fail(call) && system_state <= SYSTEM_RUNNING;
+}
+
 /* The deadline has passed. Returns whether the call goes on all the same. */
 static bool outlasts_deadline(struct elfsplit_upcall *call)
 {
@@ -177,9 +184,15 @@ static bool outlasts_deadline(struct elfsplit_upcall *call)
 	bool goes_on = true;
 
 	__set_current_state(TASK_RUNNING);
-	mutex_lock(&call->mutex);
+	while (!mutex_trylock(&call->mutex)) {
+		if (elfsplit_has_dead_thread(call)) {
+			elfsplit_refuse(call, "a function that it calls has had an oops", 0);
+			break;
+		}
+		schedule_timeout_idle(1);
+	}
 	spin_lock(&carved->lock);
-	if (!is_callers_turn(call) && (elfsplit_kill_if_running(call) || !cannot_fail(call))) {
+	if (!is_callers_turn(call) && (call->failure || elfsplit_kill_if_running(call) || !awaits_program(call))) {
 		elfsplit_refuse(call, carved->threads ? "the program has not answered in time" : "the program is not running", 0);
 		if (call->stage == ELFSPLIT_QUEUED)
 			list_del(&call->link);
@@ -203,7 +216,7 @@ static void converse(struct elfsplit_upcall *call)
 {
 	long deadline = msecs_to_jiffies(READ_ONCE(elfsplit_deadline_ms)) + 1, left = deadline;
 	struct elfsplit_carved *carved = call->carved;
-	bool is_late = false;
+	bool is_late = false, was_taken = false;
 
 	spin_lock(&carved->lock);
 	/* A program that has been away for a whole deadline gets no other. */
@@ -213,6 +226,12 @@ static void converse(struct elfsplit_upcall *call)
 	spin_unlock(&carved->lock);
 	for (;;) {
 		left = await_turn(call, left);
+		/* A thread that has come late is not taken to hang. */
+		if (unlikely(!left) && !was_taken && READ_ONCE(call->taken_at)) {
+			was_taken = true;
+			left = max_t(long, call->taken_at + deadline - jiffies, 1);
+			continue;
+		}
 		if (unlikely(!left)) {
 			if (!outlasts_deadline(call))
 				break;
@@ -227,6 +246,9 @@ static void converse(struct elfsplit_upcall *call)
 		if (call->stage == ELFSPLIT_ENDED)
 			break;
 		call->downcalls++;
+		/* Long work is no hang. A caller that is killed gets out of an endless loop of calls. */
+		if (!fatal_signal_pending(current))
+			left = deadline;
 		if (elfsplit_serve_request(call))
 			call->failed_site = &carved->sites[call->request.site];
 		spin_lock(&carved->lock);
@@ -296,9 +318,9 @@ bool elfsplit_call_program(struct elfsplit_carved *carved, u32 index, struct elf
 		__set_current_state(TASK_RUNNING);
 		report(carved, index, call->failed_site, call->failure, call->failed_address);
 		elfsplit_release_holds(call);
-	} else if (function->result_size) {
+	} else {
 		frame->registers[ELFSPLIT_RAX] = call->request.registers[ELFSPLIT_RAX];
-		if (function->result_size > 8)
+		if (elfsplit_result_size(function) > 8)
 			frame->registers[ELFSPLIT_RDX] = call->request.registers[ELFSPLIT_RDX];
 	}
 	put_call(call);

@@ -80,6 +80,22 @@ bool elfsplit_kill_if_running(struct elfsplit_upcall *call)
 	return true;
 }
 
+/* An oops in a function that the thread has called ends it, with the call locked. The rest of its program follows. */
+bool elfsplit_has_dead_thread(struct elfsplit_upcall *call)
+{
+	bool is_dead;
+
+	spin_lock(&call->carved->lock);
+	is_dead = call->thread && test_bit(0, &call->thread->is_entered) && call->thread->task->exit_state;
+	if (is_dead) {
+		rcu_read_lock();
+		kill_pid(task_tgid(call->thread->task), SIGKILL, 1);
+		rcu_read_unlock();
+	}
+	spin_unlock(&call->carved->lock);
+	return is_dead;
+}
+
 /* Calls are used again, so it is the thread's only if it still is under the mutex. */
 static struct elfsplit_upcall *lock_call(struct elfsplit_server *thread)
 {
@@ -120,6 +136,12 @@ static bool names_stack(const struct elfsplit_server *thread, const u64 *values,
 	return false;
 }
 
+/* After these, code expects others to see its stack, and to see what they have written there. */
+static bool is_barrier(const struct elfsplit_message *message, const struct elfsplit_site *site)
+{
+	return site->flags & ELFSPLIT_SITE_LOCKED || message->address == message->task + offsetof(struct task_struct, __state);
+}
+
 /* Reads the stack if the request has arguments there, or may use it through a pointer. */
 static const char *read_stack(struct elfsplit_server *thread, const struct elfsplit_site *site)
 {
@@ -129,9 +151,10 @@ static const char *read_stack(struct elfsplit_server *thread, const struct elfsp
 	u32 first;
 
 	if (elfsplit_has_registers(site))
-		shares = names_stack(thread, message->registers, site->registers) || (is_call && thread->shares_stack);
+		shares = names_stack(thread, message->registers, site->registers);
 	else
 		shares = names_stack(thread, &message->address, site->kind == ELFSPLIT_SITE_LOAD ? 1 : 2);
+	shares |= thread->shares_stack && (is_call || is_barrier(message, site));
 	if (!shares && !(is_call && site->size))
 		return NULL;
 	if (depth % sizeof(u64) || depth < ELFSPLIT_CARVED_WORDS * sizeof(u64) || depth >= ELFSPLIT_STACK_SIZE)
@@ -166,15 +189,16 @@ static void take_result(struct elfsplit_upcall *call)
 {
 	const struct elfsplit_moved *function = &call->carved->functions[call->function];
 	u64 *registers = call->request.registers;
+	u8 size = elfsplit_result_size(function);
 
 	if (call->log_position < call->log_length)
 		elfsplit_refuse(call, "the new program does not do what the old one did", 0);
-	if (function->result_size < 8 || !elfsplit_may_give(call, function->operands, registers[ELFSPLIT_RAX])) {
-		if (function->result_size >= 8 && function->result_size != ELFSPLIT_UNKNOWN_RESULT)
+	if (size < 8 || !elfsplit_may_give(call, function->operands, registers[ELFSPLIT_RAX])) {
+		if (size >= 8 && size != ELFSPLIT_UNKNOWN_RESULT)
 			elfsplit_refuse(call, "it returns a pointer that it was not given", registers[ELFSPLIT_RAX]);
 		registers[ELFSPLIT_RAX] = (u32)registers[ELFSPLIT_RAX];
 	}
-	if (function->result_size > 8 && !elfsplit_may_give(call, function->operands + 1, registers[ELFSPLIT_RDX]))
+	if (size > 8 && !elfsplit_may_give(call, function->operands + 1, registers[ELFSPLIT_RDX]))
 		registers[ELFSPLIT_RDX] = (u32)registers[ELFSPLIT_RDX];
 }
 
@@ -262,7 +286,14 @@ static long ask(struct elfsplit_server *thread)
 	return stage == ELFSPLIT_ASKED ? await_answer(thread) : ELFSPLIT_START;
 }
 
-/* Returns ELFSPLIT_START once the thread has a call. One thread is always left for the next. */
+/* One thread is always left for the next call. A program does not say when it has failed to start one. */
+static bool needs_thread(const struct elfsplit_carved *carved)
+{
+	return carved->threads < clamp_t(unsigned int, carved->busy_threads + 2, FIRST_THREADS, MAX_THREADS) &&
+	       (!carved->is_spawning || time_after(jiffies, carved->spawning_since + HZ));
+}
+
+/* Returns ELFSPLIT_START once the thread has a call. */
 static long await_call(struct elfsplit_server *thread)
 {
 	struct elfsplit_carved *carved = thread->carved;
@@ -274,13 +305,14 @@ static long await_call(struct elfsplit_server *thread)
 		call = list_first_entry_or_null(&carved->queued, struct elfsplit_upcall, link);
 		if (carved->is_gone) {
 			answer = -ENODEV;
-		} else if (!carved->is_spawning && carved->threads < MAX_THREADS &&
-			   carved->threads < max(carved->busy_threads + 2, (unsigned int)FIRST_THREADS)) {
+		} else if (needs_thread(carved)) {
 			carved->is_spawning = true;
+			carved->spawning_since = jiffies;
 			answer = ELFSPLIT_SPAWN;
 		} else if (call) {
 			list_del(&call->link);
 			call->thread = thread;
+			call->taken_at = call->taken_at ?: jiffies;
 			thread->call = call;
 			WRITE_ONCE(call->stage, ELFSPLIT_RUNNING);
 			carved->busy_threads++;

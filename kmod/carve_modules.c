@@ -6,6 +6,7 @@
 #include <linux/random.h>
 #include <linux/rculist.h>
 #include <linux/slab.h>
+#include <linux/xz.h>
 
 #include "carving.h"
 
@@ -13,6 +14,32 @@
 
 LIST_HEAD(elfsplit_carved_modules);
 static DECLARE_WAIT_QUEUE_HEAD(arrivals);
+
+/* The tables of a module are packed; those that time the channel are not. */
+static struct elfsplit_carving *copy_tables(const struct elfsplit_carving *carving, bool are_packed)
+{
+	size_t plain = sizeof(*carving) + carving->place_count * sizeof(struct elfsplit_place) +
+		       carving->function_count * sizeof(struct elfsplit_moved);
+	size_t rest = carving->site_count * sizeof(struct elfsplit_site) +
+		      carving->source_count * sizeof(struct elfsplit_source) + carving->operand_count * sizeof(u32);
+	struct xz_dec *decoder = xz_dec_init(XZ_SINGLE, 0);
+	void *copy = decoder ? kvmalloc(plain + rest, GFP_KERNEL) : NULL;
+	struct xz_buf buffers = {
+		.in = (const void *)carving, .in_pos = plain, .in_size = carving->size,
+		.out = copy, .out_pos = plain, .out_size = plain + rest,
+	};
+
+	if (!copy) {
+		copy = ERR_PTR(-ENOMEM);
+	} else if (are_packed && (xz_dec_run(decoder, &buffers) != XZ_STREAM_END || buffers.out_pos != plain + rest)) {
+		kvfree(copy);
+		copy = ERR_PTR(-ENOEXEC);
+	} else {
+		unsafe_memcpy(copy, carving, are_packed ? plain : plain + rest, /* The tables follow the header. */);
+	}
+	xz_dec_end(decoder);
+	return copy;
+}
 
 /* The caller holds elfsplit_modules_mutex. */
 struct elfsplit_carved *elfsplit_add_carved(const char *name, struct module *module,
@@ -24,13 +51,14 @@ struct elfsplit_carved *elfsplit_add_carved(const char *name, struct module *mod
 	if (err)
 		return ERR_PTR(err);
 	carved = kzalloc(sizeof(*carved), GFP_KERNEL);
-	if (carved)
-		carved->carving = kvmalloc(carving->size, GFP_KERNEL);
-	if (!carved || !carved->carving) {
-		kfree(carved);
+	if (!carved)
 		return ERR_PTR(-ENOMEM);
+	carved->carving = copy_tables(carving, module);
+	if (IS_ERR(carved->carving)) {
+		err = PTR_ERR(carved->carving);
+		kfree(carved);
+		return ERR_PTR(err);
 	}
-	unsafe_memcpy(carved->carving, carving, carving->size, /* The tables follow the header. */);
 	carved->places = (void *)(carved->carving + 1);
 	carved->functions = (void *)(carved->places + carving->place_count);
 	carved->sites = (void *)(carved->functions + carving->function_count);

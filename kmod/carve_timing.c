@@ -48,7 +48,7 @@ static const struct tables {
 	struct elfsplit_source sources[6];
 	u32 operands[4];
 } tables = {
-	.header = { .size = sizeof(tables), .place_count = 1, .function_count = 1, .site_count = 3, .source_count = 6 },
+	.header = { .place_count = 1, .function_count = 1, .site_count = 3, .source_count = 6, .operand_count = 4 },
 	.places = { { (unsigned long)do_nothing, 1 } },
 	.functions = { { .registers = 3, .result_size = 4 } },
 	.sites = {

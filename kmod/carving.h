@@ -62,6 +62,10 @@ struct elfsplit_moved {
 /* In place of a size: the result may be a pointer, or a small number that was written over one. */
 #define ELFSPLIT_UNKNOWN_RESULT 255
 
+/* A function that gets every register has no prototype of its own, so it may have a result after all. */
+#define elfsplit_result_size(function) \
+	((function)->registers == ELFSPLIT_REGISTERS ? ELFSPLIT_UNKNOWN_RESULT : (function)->result_size)
+
 struct elfsplit_place {
 	unsigned long start, size;
 };
@@ -81,12 +85,12 @@ struct elfsplit_source {
 #define ELFSPLIT_FROM_SITE(site)	(2U << 30 | (site))
 #define ELFSPLIT_FROM_PLACE		(3U << 30)
 
-/* The rewriter's carve/descriptor.rs writes this. The five tables follow it. */
+/* The rewriter's carve/descriptor.rs writes this. The five tables follow it, the last three packed. */
 struct elfsplit_carving {
 	char magic[8];
 	u32 version, size;
 	u64 identity;
-	u32 place_count, function_count, site_count, source_count;
+	u32 place_count, function_count, site_count, source_count, operand_count, unused;
 };
 
 enum { ELFSPLIT_RDI, ELFSPLIT_RSI, ELFSPLIT_RDX, ELFSPLIT_RCX, ELFSPLIT_RAX = 6, ELFSPLIT_REGISTERS };
@@ -123,7 +127,7 @@ struct elfsplit_carved {
 	struct module *module;
 	char name[MODULE_NAME_LEN];
 	const void *original;
-	/* A copy, which outlives the module. Only places in init memory change, to nothing. */
+	/* An unpacked copy, which outlives the module. Only places in init memory change, to nothing. */
 	struct elfsplit_carving *carving;
 	struct elfsplit_place *places;
 	const struct elfsplit_moved *functions;
@@ -138,7 +142,7 @@ struct elfsplit_carved {
 	wait_queue_head_t idle_threads;
 	unsigned int threads, busy_threads, waiting;
 	bool is_spawning, is_gone;
-	unsigned long absent_since;
+	unsigned long absent_since, spawning_since;
 	u64 upcalls, downcalls, accesses, cost_ns, resumed;
 	/* These two change in any context. */
 	atomic_long_t failures;
@@ -201,6 +205,8 @@ struct elfsplit_upcall {
 		struct elfsplit_server *thread;
 		struct task_struct *caller;
 		unsigned long caller_sp;
+		/* When a thread first took it, or 0. */
+		unsigned long taken_at;
 		enum elfsplit_stage stage;
 		u32 function, grant_count, hold_count, downcalls, accesses;
 		u32 chains[ELFSPLIT_GRANT_CHAINS];
@@ -252,6 +258,7 @@ extern struct miscdevice elfsplit_carve_device;
 void elfsplit_answer_thread(struct elfsplit_upcall *call);
 void elfsplit_dismiss_thread(struct elfsplit_upcall *call);
 bool elfsplit_kill_if_running(struct elfsplit_upcall *call);
+bool elfsplit_has_dead_thread(struct elfsplit_upcall *call);
 
 /* carve_entry.S */
 

@@ -30,7 +30,7 @@
 #endif
 
 /* Whether carved modules can load. Kbuild has the same condition. */
-#ifdef CONFIG_SPLIT_KERNEL
+#if defined(CONFIG_SPLIT_KERNEL) || !IS_BUILTIN(CONFIG_XZ_DEC)
 #define ELFSPLIT_CARVES		0
 #else
 #define ELFSPLIT_CARVES		1

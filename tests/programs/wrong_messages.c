@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /*
- * wrong_messages MODULE.ko ADDRESS FUNCTION: serves errand.ko in place of its program, and answers each
+ * wrong_messages DESCRIPTOR ADDRESS FUNCTION: serves errand.ko in place of its program, and answers each
  * call with one message that its code would never send. Prints how many there were, and how many got a reply.
+ * The descriptor is unpacked.
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -24,7 +25,7 @@ struct header {
 	char magic[8];
 	uint32_t version, size;
 	uint64_t identity;
-	uint32_t places, functions, sites, sources;
+	uint32_t places, functions, sites, sources, operands, unused;
 };
 
 static struct {
@@ -64,7 +65,7 @@ int main(int count, char **words)
 	pid_t caller;
 
 	if (!header)
-		errx(2, "usage: wrong_messages MODULE.ko ADDRESS FUNCTION");
+		errx(2, "usage: wrong_messages DESCRIPTOR ADDRESS FUNCTION");
 	sites = (const void *)((const char *)(header + 1) + 16 * (header->places + header->functions));
 	address = strtoull(words[2], NULL, 10);
 	function = strtoull(words[3], NULL, 10);

@@ -1,7 +1,7 @@
 # shellcheck shell=dash
 # The jobs of modules/errand, whose two forms the host puts in /stock and /carved.
 PARAMETERS=/sys/module/errand/parameters
-JOBS='nest arguments pointers wait memory switches'
+JOBS='nest arguments pointers wait memory switches share'
 EIO=-5
 
 run() {
@@ -67,6 +67,7 @@ is 'it also resumes a call, and does nothing twice' 12 "$(cat /tmp/slow)"
 has 'which is counted' ' resumed=1 ' "$(status 'carved errand')"
 
 echo 1000 >"$SPLIT/carve_deadline_ms"
+is 'work may take longer than the deadline' 3 "$(run toil)"
 is 'an endless loop fails its call' $EIO "$(run spin)"
 has 'at the deadline' 'not answered in time; the call of moved_spin' "$(dmesg)"
 is 'without a program calls fail' $EIO "$(run nest)"
@@ -80,7 +81,7 @@ echo 10000 >"$SPLIT/carve_deadline_ms"
 is 'and then goes on' "$(cat /tmp/nest)" "$(run nest)"
 
 stop
-wrong=$(wrong_messages /carved/errand.ko "$(cat $PARAMETERS/private_address)" "$(cat $PARAMETERS/private_function)")
+wrong=$(wrong_messages /carved/descriptor "$(cat $PARAMETERS/private_address)" "$(cat $PARAMETERS/private_function)")
 has 'no message reaches other memory or functions' '^[0-9]{2,} sent, 0 served$' "$wrong"
 start
 is 'which are untouched' 0 "$(run damage)"

@@ -126,6 +126,7 @@ fn only_what_needs_ring_0_is_pinned() {
         ("masks_interrupts", "the instruction cli at masks_interrupts+"),
         ("reads_per_cpu", "mov of the per-CPU variable statistics at reads_per_cpu+"),
         ("reads_user", "mov with an exception fixup at reads_user+"),
+        ("switches", "a way into the middle of the function, such as a jump table, at switches"),
         ("takes_no_trap", "code in .noinstr.text"),
         ("writes_port", "the instruction out at writes_port+"),
     ];

@@ -50,6 +50,9 @@ pub fn inject(bytes: &[u8], options: &InjectOptions) -> Result<Rewritten> {
         named.filter_map(|it| Some((it, &graph.functions[graph.function_of(it.piece)?].name)));
     let is_wanted = |name| options.functions.is_empty() || options.functions.contains(name);
     let mut candidates: Vec<_> = named.filter(|it| is_wanted(it.1)).collect();
+    if !options.functions.is_empty() && !graph.functions.iter().any(|it| is_wanted(&it.name)) {
+        return Err(Error::Unsupported("the profile is of another module".into()));
+    }
     fastrand::Rng::with_seed(options.seed).shuffle(&mut candidates);
     let dereferences = candidates.len();
     let Some(&(chosen, function)) = candidates.get(options.number) else {

@@ -158,6 +158,43 @@ APART long moved_wait(void)
 	return schedule_timeout(HZ / 10) * 10 + time_after_eq(jiffies, start + HZ / 5);
 }
 
+APART void add_ten(atomic_t *counter)
+{
+	atomic_add(10, counter);
+}
+
+static atomic_t *shared_counter;
+
+APART long moved_share(void)
+{
+	atomic_t counter = ATOMIC_INIT(1);
+
+	WRITE_ONCE(shared_counter, &counter);
+	atomic_inc(&counter);
+	add_ten(READ_ONCE(shared_counter));
+	return atomic_inc_return(&counter);
+}
+
+APART void rest(void)
+{
+}
+
+APART long moved_toil(void)
+{
+	unsigned long end = jiffies + 3 * HZ;
+
+	while (time_before(jiffies, end))
+		rest();
+	return 3;
+}
+
+static const char *unset_text;
+
+APART long moved_measure(void)
+{
+	return strlen(READ_ONCE(unset_text)) + 1;
+}
+
 struct item {
 	struct list_head link;
 	char text[200];
@@ -286,6 +323,7 @@ static const struct job {
 	{ "count-kept", kept_count }, { "totals", totals }, { "wait", moved_wait }, { "memory", moved_memory },
 	{ "switches", switches }, { "slow", moved_slow }, { "null", moved_null }, { "overrun", moved_overrun },
 	{ "damage", damage }, { "divide", divide }, { "spin", moved_spin }, { "atomic", under_spinlock },
+	{ "share", moved_share }, { "toil", moved_toil }, { "measure", moved_measure },
 };
 
 APART long moved_read_name(char *name, const char __user *text, size_t size)

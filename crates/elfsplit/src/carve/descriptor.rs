@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use elfmodel::Result;
 use elfmodel::code::{Program, Target};
+use elfmodel::container::Compression;
 use elfmodel::elf::constants::{R_X86_64_64, STB_LOCAL, STT_OBJECT, SectionFlags};
 use elfmodel::elf::{Place as Definition, Relocation, Symbol};
+use elfmodel::{Error, Result};
 use x86rewrite::passes::carve::{self as pass, Carving, Kind, Origin, Place, Site, Sources};
 
 use super::holds;
@@ -14,7 +15,7 @@ use super::prototypes::Entry;
 const SYMBOL: &str = "__elfsplit_carving";
 pub(crate) const MAGIC: &[u8; 8] = b"ELFCARVE";
 const VERSION: u32 = 1;
-const HEADER_SIZE: usize = 40;
+const HEADER_SIZE: usize = 48;
 /// Of a place, a function and a site.
 const RECORD_SIZE: usize = 16;
 
@@ -93,11 +94,23 @@ pub(super) fn add(program: &mut Program, carving: &Carving, entries: &[Entry]) -
     for site in &carving.sites {
         tables.extend(site_words(program, site, operands.add(&site.operands)));
     }
-    let counts = [carving.places.len(), entries.len(), carving.sites.len(), operands.sources.len()];
-    tables.extend(operands.sources.into_iter().flatten().chain(operands.operands));
-    let tables: Vec<_> = tables.into_iter().flat_map(u32::to_le_bytes).collect();
+    let Operands { sources, operands, .. } = operands;
+    let counts = [
+        carving.places.len(),
+        entries.len(),
+        carving.sites.len(),
+        sources.len(),
+        operands.len(),
+        0,
+    ];
+    tables.extend(sources.into_iter().flatten().chain(operands));
+    let mut tables: Vec<_> = tables.into_iter().flat_map(u32::to_le_bytes).collect();
     let identity =
         u64::from(crc32fast::hash(&tables)) << 32 | u64::from(crc32fast::hash(&carving.code.bytes));
+    let packed = tables.split_off(entries.len() * RECORD_SIZE);
+    Compression::Xz
+        .compress(&packed, &mut tables)
+        .map_err(|cause| Error::Compression { format: "xz", cause })?;
 
     let section = program.object.add_section(rewrite::CARVE_SECTION, SectionFlags(0), 8);
     let first_function = HEADER_SIZE + carving.places.len() * RECORD_SIZE;

@@ -44,6 +44,13 @@ fn signature(prototype: Type) -> Option<Signature> {
     })
 }
 
+fn result_of(prototype: Type) -> Option<Type> {
+    match prototype.shape() {
+        Shape::Function(result, _) => Some(result),
+        _ => None,
+    }
+}
+
 /// An error pointer only if the function's callers must expect one anyway, and else NULL.
 fn failure_of(function: &Moved, result: Option<Type>) -> i32 {
     let Some(result) = result else {
@@ -111,11 +118,10 @@ impl<'p> Prototypes<'p> {
         // The compiler's clone of a function has other parameters, and its result or none.
         let name = self.program.name(function.piece);
         let original = || self.own(name.split_once('.')?.0);
-        let result = prototype.or_else(original).and_then(|it| match it.shape() {
-            Shape::Function(result, _) => Some(result),
-            _ => None,
-        });
-        let result_size = match result.map(Type::size) {
+        let result = prototype.or_else(original).and_then(result_of);
+        // BTF leaves out a module's function that has the name and the type of one in the kernel.
+        let namesake = || result_of(self.types.own.as_ref()?.find(Namespace::Function, &name)?);
+        let result_size = match result.or_else(namesake).map(Type::size) {
             Some(0) => 0,
             Some(size @ 1..=16) if prototype.is_some() => size as u8,
             _ => UNKNOWN_RESULT,

@@ -54,6 +54,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     {
         bail!("{}: an output would replace the partition", args.partition.display());
     }
+    if args.report.as_ref() == Some(&program) {
+        bail!("{}: the report would replace the program", program.display());
+    }
     let kernels =
         PerKernel::new(args.kernel.as_deref(), |types| CarveOptions::new(types, partition.clone()));
     let files =

@@ -324,10 +324,15 @@ impl Emitter<'_> {
     fn set_address(
         &mut self,
         body: &Body,
-        operand: MemoryOperand,
+        mut operand: MemoryOperand,
         named: Option<Target>,
     ) -> Emitted {
         self.plain(Instruction::with2(Op::Mov_rm64_r64, in_message(field::SAVED), Register::RAX)?)?;
+        if operand.base == Register::RSP {
+            let distance = in_message(field::STACK_DISTANCE);
+            self.plain(Instruction::with2(Op::Mov_r64_rm64, Register::RAX, distance)?)?;
+            operand.index = Register::RAX;
+        }
         self.relocated(
             body,
             Instruction::with2(Op::Lea_r64_m, Register::RAX, operand)?,

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use elfmodel::code::{Flow, Insn, Kind as PieceKind, Program, Role, Target, Traits};
+use elfmodel::code::{Flow, Insn, Kind as PieceKind, Operand, Program, Role, Target, Traits};
 use elfmodel::tables::formats::JUMP_LABELS;
 use iced_x86::{
     Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Reg,
@@ -207,6 +207,13 @@ impl Notes {
         {
             return Err("an unusual instruction");
         }
+        let is_offset_of_cpu = |it: &Operand| {
+            matches!(it.target, Target::Symbol { symbol, .. }
+                if program.object[symbol].name == "__per_cpu_offset")
+        };
+        if program.operands(insn).iter().any(is_offset_of_cpu) {
+            return Err("per-CPU data");
+        }
         let size = decoded.memory_size().size() as u8;
         if decoded.is_string_instruction() {
             return match decoded.op1_kind() {
@@ -237,7 +244,10 @@ impl Notes {
         match decoded.segment_prefix() {
             Reg::GS if kind == Kind::Load => per_cpu(program, insn, decoded).map(Step::PerCpu),
             Reg::GS | Reg::FS => Err("an access through a segment"),
-            _ if decoded.memory_base() == Reg::RSP => Ok(Step::Plain),
+            _ if decoded.memory_base() == Reg::RSP && !is_shared_update(decoded) => Ok(Step::Plain),
+            _ if decoded.memory_base() == Reg::RSP && decoded.memory_index() != Reg::None => {
+                Err("an unusual address")
+            }
             _ if !matches!(size, 1 | 2 | 4 | 8)
                 || matches!(decoded.mnemonic(), Clflush | Clflushopt | Clwb) =>
             {
@@ -252,6 +262,12 @@ impl Notes {
             _ => Ok(Step::Access { kind, size }),
         }
     }
+}
+
+/// Whether an access to the stack is atomic, so that others may use that word. One below it is a barrier.
+fn is_shared_update(decoded: &Instruction) -> bool {
+    (decoded.has_lock_prefix() || decoded.mnemonic() == Mnemonic::Xchg)
+        && decoded.memory_displacement64() as i64 >= 0
 }
 
 /// Whether the stack pointer is only read, changed by a number, or set from a register.

@@ -44,6 +44,11 @@
 #define ELFSPLIT_TARGET_WAYS	2
 #define ELFSPLIT_TARGET_SHIFT	4
 
+/* What entry.S knows of checkpoints and contexts. gate.c holds these to the C. */
+#define ELFSPLIT_CHECKPOINT_WORDS	11
+#define ELFSPLIT_INTERRUPT_MASK		0xff0100
+#define ELFSPLIT_TASK_CONTEXTS		0xb
+
 /* The longest way from an entry to its gate: endbr64 and the call of __fentry__. */
 #define ELFSPLIT_MAX_PREAMBLE	9
 

@@ -17,6 +17,9 @@
 /* The bits of an address that choose its set in the cache of good targets. */
 #define ELFSPLIT_TARGET_MASK	((ELFSPLIT_TARGET_SETS - 1) << ELFSPLIT_TARGET_SHIFT)
 
+/* For each CPU and level of context. */
+#define ELFSPLIT_MAX_CHECKPOINTS 16
+
 #ifndef __ASSEMBLY__
 
 #include <linux/if.h>

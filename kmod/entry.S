@@ -5,6 +5,7 @@
  */
 
 #include <linux/linkage.h>
+#include <asm/alternative.h>
 #include <asm/asm.h>
 #include <asm/nospec-branch.h>
 #include <asm/page_types.h>
@@ -30,6 +31,67 @@
 	.endr
 .endm
 
+#define CHECKPOINT(word)	%gs:(8 * (word))(%rax)
+
+/*
+ * What elfsplit_gate_atomic() does for a bound task under a spinlock, in half the instructions. That is
+ * nearly every atomic entry of a file system. Returns, or goes on at 3 for any other case.
+ */
+.macro NOTE_ENTRY_OF_TASK pushed:req
+	.set	.Lcallers_sp, 3 * 8 + 8 + \pushed + 8
+	ALTERNATIVE "", "jmp 3f", X86_FEATURE_XENPV
+	testl	$ELFSPLIT_INTERRUPT_MASK, PER_CPU_VAR(ELFSPLIT_PREEMPT_COUNT)
+	jnz	3f
+	testb	$ELFSPLIT_TASK_CONTEXTS, PER_CPU_VAR(__elfsplit_context)
+	jz	3f
+	cmpq	$0, elfsplit_arena(%rip)
+	jne	3f
+	cmpb	$ELFSPLIT_MAX_CHECKPOINTS, PER_CPU_VAR(elfsplit_checkpoint_counts)
+	je	3f
+	push	%rax
+	push	%rcx
+	push	%rdx
+	movzbl	PER_CPU_VAR(elfsplit_checkpoint_counts), %ecx
+	imul	$(8 * ELFSPLIT_CHECKPOINT_WORDS), %ecx, %eax
+	add	elfsplit_checkpoints(%rip), %rax
+	jrcxz	5f
+	/* Those that are not above this one on the same stack have returned. */
+4:	lea	(.Lcallers_sp + THREAD_SIZE)(%rsp), %rdx
+	sub	CHECKPOINT(6 - ELFSPLIT_CHECKPOINT_WORDS), %rdx
+	cmp	$THREAD_SIZE, %rdx
+	jb	5f
+	sub	$(8 * ELFSPLIT_CHECKPOINT_WORDS), %rax
+	dec	%ecx
+	jnz	4b
+5:	inc	%ecx
+	mov	%cl, PER_CPU_VAR(elfsplit_checkpoint_counts)
+	.set	.Lword, 0
+	.irp register, rbx, rbp, r12, r13, r14, r15
+	mov	%\register, CHECKPOINT(.Lword)
+	.set	.Lword, .Lword + 1
+	.endr
+	lea	.Lcallers_sp(%rsp), %rdx
+	mov	%rdx, CHECKPOINT(6)
+	mov	-8(%rdx), %rdx
+	mov	%rdx, CHECKPOINT(7)
+	pushf
+	popq	CHECKPOINT(9)
+	mov	PER_CPU_VAR(ELFSPLIT_PREEMPT_COUNT), %ecx
+	and	$PREEMPT_COUNT_MASK, %ecx
+	mov	%rcx, CHECKPOINT(10)
+#ifdef CONFIG_PREEMPT_RCU
+	mov	PER_CPU_VAR(ELFSPLIT_CURRENT_TASK), %rdx
+	add	elfsplit_rcu_depth_offset(%rip), %rdx
+	mov	(%rdx), %edx
+	mov	%edx, %gs:(8 * 10 + 4)(%rax)
+#endif
+	incq	PER_CPU_VAR(elfsplit_entries)
+	pop	%rdx
+	pop	%rcx
+	pop	%rax
+	RET
+.endm
+
 	.text
 
 /*
@@ -46,7 +108,8 @@
 	incq	PER_CPU_VAR(elfsplit_entries)
 	RET
 
-1:	PUSH_SCRATCH
+1:	NOTE_ENTRY_OF_TASK \pushed
+3:	PUSH_SCRATCH
 	.irp register, r15, r14, r13, r12, rbp, rbx
 	push	%\register
 	.endr

@@ -13,7 +13,7 @@
 
 /* Task, softirq, hardirq and NMI, as interrupt_context_level() numbers them. */
 #define LEVELS		4
-#define MAX_CHECKPOINTS	16
+#define MAX_CHECKPOINTS	ELFSPLIT_MAX_CHECKPOINTS
 
 /* A poll may also run in a thread, with softirqs off. */
 static const u8 bindings_of_level[LEVELS] = {
@@ -31,9 +31,25 @@ struct checkpoints {
  * For each CPU and level, the entries into hardened code, outermost first. Nothing removes one when
  * it returns, so some are stale. Only that level on that CPU touches them, with preemption off.
  */
-static struct checkpoints __percpu *checkpoints __ro_after_init;
+extern struct checkpoints __percpu *elfsplit_checkpoints;
+struct checkpoints __percpu *elfsplit_checkpoints __ro_after_init;
 DECLARE_PER_CPU(u8, elfsplit_checkpoint_counts[LEVELS]);
 DEFINE_PER_CPU(u8, elfsplit_checkpoint_counts[LEVELS]);
+
+#ifdef CONFIG_X86_64
+#define IS_WORD(member, word) (offsetof(struct elfsplit_checkpoint, member) == 8 * (word))
+
+static_assert(IS_WORD(sp, 6) && IS_WORD(caller, 7) && IS_WORD(irq_flags, 9) && IS_WORD(preempt_count, 10));
+static_assert(sizeof(struct elfsplit_checkpoint) == 8 * ELFSPLIT_CHECKPOINT_WORDS);
+static_assert(ELFSPLIT_INTERRUPT_MASK == (NMI_MASK | HARDIRQ_MASK | SOFTIRQ_OFFSET));
+static_assert(ELFSPLIT_TASK_CONTEXTS == (ELFSPLIT_FOR_ALL | ELFSPLIT_FOR_POLL | ELFSPLIT_FOR_TASK));
+static_assert(offsetof(typeof(elfsplit_arena), start) == 0);
+
+#ifdef CONFIG_PREEMPT_RCU
+extern const unsigned long elfsplit_rcu_depth_offset;
+const unsigned long elfsplit_rcu_depth_offset = offsetof(struct task_struct, rcu_read_lock_nesting);
+#endif
+#endif
 
 /* How often a gate has chosen the hardened copy. */
 DEFINE_PER_CPU(unsigned long, elfsplit_entries);
@@ -74,7 +90,7 @@ static __always_inline bool decide(const struct elfsplit_callee_saved *registers
 		return false;
 	this_cpu_inc(elfsplit_entries);
 
-	open = raw_cpu_ptr(checkpoints)->levels[level];
+	open = raw_cpu_ptr(elfsplit_checkpoints)->levels[level];
 	count = raw_cpu_read(elfsplit_checkpoint_counts[level]);
 	while (count && !may_be_open(&open[count - 1], sp, has_arena))
 		count--;
@@ -128,7 +144,7 @@ notrace bool elfsplit_gate_anywhere(const struct elfsplit_callee_saved *register
 struct elfsplit_checkpoint *elfsplit_checkpoint_at(unsigned long sp)
 {
 	unsigned int level = interrupt_context_level();
-	struct elfsplit_checkpoint *open = raw_cpu_ptr(checkpoints)->levels[level];
+	struct elfsplit_checkpoint *open = raw_cpu_ptr(elfsplit_checkpoints)->levels[level];
 	unsigned int count = raw_cpu_read(elfsplit_checkpoint_counts[level]);
 
 	while (count--) {
@@ -146,11 +162,11 @@ void elfsplit_forget_task_checkpoints(void)
 
 int __init elfsplit_gate_init(void)
 {
-	checkpoints = alloc_percpu(struct checkpoints);
-	return checkpoints ? 0 : -ENOMEM;
+	elfsplit_checkpoints = alloc_percpu(struct checkpoints);
+	return elfsplit_checkpoints ? 0 : -ENOMEM;
 }
 
 void elfsplit_gate_exit(void)
 {
-	free_percpu(checkpoints);
+	free_percpu(elfsplit_checkpoints);
 }

@@ -92,7 +92,7 @@ const SETUPS: [Setup; 11] = [
         limit: Some(2.0),
         ..SPLIT
     },
-    Setup { limit: Some(15.0), ..HARDENED },
+    Setup { limit: Some(8.0), ..HARDENED },
     Setup { name: "pic, placed once", ..PLACED },
     Setup { name: "pic, moving", ..MOVING },
     Setup { name: "pic, moving, the driver alone", is_alone: true, ..MOVING },

@@ -10,11 +10,12 @@ use elfmodel::{Error, Result, modinfo};
 
 type ModuleReader = dyn Fn(&str) -> Option<Vec<u8>> + Send + Sync;
 
-/// The C types of a kernel and its modules.
+/// The C types of a kernel and its modules. A clone shares what has been read.
+#[derive(Clone)]
 pub struct KernelTypes {
     core: Option<Arc<Btf>>,
-    read_module: Box<ModuleReader>,
-    modules: Mutex<HashMap<String, Option<Arc<Btf>>>>,
+    read_module: Arc<ModuleReader>,
+    modules: Arc<Mutex<HashMap<String, Option<Arc<Btf>>>>>,
 }
 
 impl fmt::Debug for KernelTypes {
@@ -34,13 +35,13 @@ impl KernelTypes {
     /// From a `vmlinuz`, a `vmlinux` or `/sys/kernel/btf/vmlinux`.
     pub fn new(image: &[u8]) -> Result<Self> {
         let core = Some(Arc::new(Btf::of_kernel(image).map_err(refusal)?));
-        Ok(Self { core, read_module: Box::new(|_| None), modules: Mutex::default() })
+        Ok(Self { core, read_module: Arc::new(|_| None), modules: Arc::default() })
     }
 
     /// No types: calls and contexts are counted, and bytes are unknown. MIPS32 modules get this
     /// whatever is given.
     pub fn none() -> Self {
-        Self { core: None, read_module: Box::new(|_| None), modules: Mutex::default() }
+        Self { core: None, read_module: Arc::new(|_| None), modules: Arc::default() }
     }
 
     /// Adds a way from a name in `depends` to that module's uncompressed file.
@@ -50,7 +51,7 @@ impl KernelTypes {
         self,
         read: impl Fn(&str) -> Option<Vec<u8>> + Send + Sync + 'static,
     ) -> Self {
-        Self { read_module: Box::new(read), ..self }
+        Self { read_module: Arc::new(read), modules: Arc::default(), ..self }
     }
 
     fn dependency(&self, name: &str) -> Option<Arc<Btf>> {

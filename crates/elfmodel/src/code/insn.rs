@@ -68,6 +68,8 @@ bitflags::bitflags! {
         const NAMES_R11 = 1 << 10;
         /// Holds a function's address only for branches that are known to lead there.
         const ONLY_CALLS = 1 << 11;
+        /// Names the stack pointer, or a part of it, in any operand.
+        const NAMES_RSP = 1 << 12;
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, bail};
 use elfmodel::elf::Layout;
 use elfsplit::{CarveOptions, Error, Rewritten};
+use outputs::Staged;
 use profile::Partition;
 
 use super::kernel_types::PerKernel;
@@ -70,16 +71,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Err(Error::BadPartition(cause)) => bail!("{}: {cause}", args.partition.display()),
             other => other?,
         };
-        files::check_writable(&program)?;
-        executable.get_or_init(|| carved.program);
+        // The two fit only each other, so neither is replaced until both are written.
+        let staged = Staged::new(&program, |file| {
+            file.set_permissions(Permissions::from_mode(0o755))?;
+            file.write_all(&carved.program)
+        })?;
+        executable.get_or_init(|| staged);
         Ok(Rewritten { bytes: carved.module, report: carved.report })
     })?;
 
-    if let (Some(report), Some(bytes)) = (done.reports.first(), executable.get()) {
-        files::write_whole(&program, |file| {
-            file.set_permissions(Permissions::from_mode(0o755))?;
-            file.write_all(bytes)
-        })?;
+    if let (Some(report), Some(staged)) = (done.reports.first(), executable.into_inner()) {
+        staged.commit()?;
         let moved = report.carved.iter().flat_map(|it| &it.moved);
         writeln!(
             std::io::stdout(),

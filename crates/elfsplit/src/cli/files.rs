@@ -1,12 +1,12 @@
 //! Finding, reading and writing module files.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use elfsplit::{Compression, MAX_OBJECT_SIZE};
+pub use outputs::{check_writable, write_whole};
 use walkdir::WalkDir;
 
 /// The compression that a file's name asks for.
@@ -88,48 +88,12 @@ pub fn write_profile(path: &Path, profile: &profile::Profile) -> Result<()> {
     })
 }
 
-/// Fails now if [`write_whole`] would fail later, after work that cannot be done again.
-pub fn check_writable(path: &Path) -> Result<()> {
-    let check = || match fs::metadata(path) {
-        Ok(metadata) if metadata.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-        Ok(metadata) if !metadata.is_file() => Ok(()),
-        _ => temporary_beside(path).map(drop),
-    };
-    check().with_context(|| format!("{}: cannot write", path.display()))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
 /// Waits until no other process has this lock. The file itself would not do: writing replaces it.
 pub fn lock_folder_of(path: &Path) -> Result<File> {
     let lock = || -> io::Result<_> {
-        let folder = File::open(folder_of(path))?;
+        let folder = File::open(outputs::folder_of(path))?;
         rustix::fs::flock(&folder, rustix::fs::FlockOperation::LockExclusive)?;
         Ok(folder)
     };
     lock().with_context(|| format!("{}: cannot lock its folder", path.display()))
-}
-
-fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
-    let folder = folder_of(path);
-    fs::create_dir_all(folder)?;
-    let mode = Permissions::from_mode(0o644);
-    tempfile::Builder::new().prefix(".elfsplit-").permissions(mode).tempfile_in(folder)
-}
-
-/// Writes a file so that it is either whole or as it was before.
-pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-    let write = || -> io::Result<()> {
-        // Renaming would replace a device such as /dev/null.
-        if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-            return fill(&mut File::create(path)?);
-        }
-        let mut file = temporary_beside(path)?;
-        fill(file.as_file_mut())?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("{}: cannot write", path.display()))
 }

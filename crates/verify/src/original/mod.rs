@@ -5,6 +5,7 @@ mod families;
 mod jump_tables;
 mod links;
 mod pieces;
+mod unset_reads;
 
 use std::collections::HashMap;
 use std::ops::Range;

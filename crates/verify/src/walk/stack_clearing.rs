@@ -7,18 +7,42 @@ use crate::elf::Place;
 use crate::x86::{self, StackEffect};
 use crate::{Check, Violation};
 
-/// The largest frame that is cleared word by word.
-const MOST_BY_STORES: u32 = 128;
-/// The opcode of `movq $0` and of `movb $0`, each with its immediate.
-const STORE_WORD: (&[u8], &[u8]) = (&[0x48, 0xc7], &[0; 4]);
-const STORE_BYTE: (&[u8], &[u8]) = (&[0xc6], &[0]);
+/// An opcode, and its immediate.
+type Store = (&'static [u8], &'static [u8]);
+
+/// `movq $0` and `movb $0`
+const STORE_WORD: Store = (&[0x48, 0xc7], &[0; 4]);
+const STORE_BYTE: Store = (&[0xc6], &[0]);
+/// How the clearing with `rep stosq` begins.
+const STRING_STORE: &[u8] = &[0x57, 0x51, 0x50, 0x48, 0x8d, 0x7c, 0x24, 0x18, 0xb9];
+
+/// The offset from `%rsp` and the length of the store of zero that `bytes` start with.
+fn zero_store(bytes: &[u8], (opcode, zero): Store) -> Option<(u32, usize)> {
+    let (width, rest) = match bytes.strip_prefix(opcode)? {
+        [0x04, 0x24, rest @ ..] => (0, rest),
+        [0x44, 0x24, rest @ ..] => (1, rest),
+        [0x84, 0x24, rest @ ..] => (4, rest),
+        _ => return None,
+    };
+    let (offset, _) = rest.split_at_checked(width).filter(|it| it.1.starts_with(zero))?;
+    Some((x86::signed(offset) as u32, opcode.len() + 2 + width + zero.len()))
+}
+
+/// The offsets in the run of `movq $0` that `bytes` start with.
+fn zeroed_words(mut bytes: &[u8]) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let (offset, length) = zero_store(bytes, STORE_WORD)?;
+        bytes = &bytes[length..];
+        Some(offset)
+    })
+}
 
 impl Reader<'_, '_> {
     /// Moves over the clearing that must follow the instruction.
     pub fn take_clearing(&mut self, insn: usize) -> Step {
         let cleared = match self.program.insns[insn].decoded.stack {
             StackEffect::Grow(size) if self.subject.hardenings().stack_clear => {
-                self.take_fixed_clearing(size, self.program.end_of(insn))
+                self.take_fixed_clearing(insn, size)
             }
             StackEffect::GrowBy(register) if self.subject.hardenings().stack_clear => {
                 self.take_call_with(imports::STACK_CLEAR, register, self.program.end_of(insn))
@@ -28,33 +52,40 @@ impl Reader<'_, '_> {
         cleared.ok_or(Violation::MissingCheck(Check::Clearing))
     }
 
-    fn take_fixed_clearing(&mut self, size: u32, like: Place) -> Option<()> {
-        let words = size / 8;
+    fn take_fixed_clearing(&mut self, insn: usize, size: u32) -> Option<()> {
+        let (words, like) = (size / 8, self.program.end_of(insn));
         // `rep stosq` would take away the register that the unwinder needs.
-        if size <= MOST_BY_STORES || self.program.orc.state_at(like).base() == Some(x86::RDI) {
+        let may_borrow = self.program.orc.state_at(like).base() != Some(x86::RDI);
+        if may_borrow && self.bytes.starts_with(STRING_STORE) {
+            self.take_string_store(words, like)?;
+        } else if !size.is_multiple_of(8) {
             (0..words).try_for_each(|word| self.take_store(STORE_WORD, word * 8, like))?;
         } else {
-            self.take_string_store(words, like)?;
+            self.take_needed_stores(insn, size)?;
         }
         (words * 8..size).try_for_each(|byte| self.take_store(STORE_BYTE, byte, like))?;
         self.layout.checks += 1;
         Some(())
     }
 
-    /// Moves over a store of zero to `offset(%rsp)`, with a displacement of any width.
-    fn take_store(
-        &mut self,
-        (opcode, zero): (&[u8], &[u8]),
-        offset: u32,
-        like: Place,
-    ) -> Option<()> {
-        let (modrm, width) = match *self.bytes.get(opcode.len())? {
-            0x04 if offset == 0 => (0x04, 0),
-            0x44 if offset < 0x80 => (0x44, 1),
-            _ => (0x84, 4),
-        };
-        let store = [opcode, &[modrm, 0x24], &offset.to_le_bytes()[..width], zero].concat();
-        self.take(&store, Unwind::Inserted(like, 0))
+    /// Moves over the stores of some words, and proves that the others need none.
+    fn take_needed_stores(&mut self, insn: usize, size: u32) -> Option<()> {
+        let like = self.program.end_of(insn);
+        // The original may go on with such stores of its own.
+        let own = zeroed_words(self.program.elf.bytes_from(like)).count();
+        let mut offsets: Vec<_> = zeroed_words(self.bytes).collect();
+        offsets.truncate(offsets.len().checked_sub(own)?);
+        (offsets.is_sorted_by(|a, b| a < b) && offsets.iter().all(|&it| it % 8 == 0 && it < size))
+            .then_some(())?;
+        offsets.iter().try_for_each(|&offset| self.take_store(STORE_WORD, offset, like))?;
+        (offsets.len() == size as usize / 8
+            || self.program.writes_before_reading(insn, size, &offsets))
+        .then_some(())
+    }
+
+    fn take_store(&mut self, store: Store, offset: u32, like: Place) -> Option<()> {
+        let (_, length) = zero_store(self.bytes, store).filter(|it| it.0 == offset)?;
+        self.take(&self.bytes[..length], Unwind::Inserted(like, 0))
     }
 
     fn take_string_store(&mut self, words: u32, like: Place) -> Option<()> {

@@ -46,13 +46,23 @@ pub struct Decoded {
     /// Whether that field is the target of a branch, and not an address in an operand.
     pub branches: bool,
     pub stack: StackEffect,
+    /// Whether that, or a part of it, is a register operand.
+    pub names_stack_pointer: bool,
 }
 
 impl Decoded {
     /// Something of this length that has no operand and leaves the stack alone.
     pub fn plain(length: usize, flow: Flow) -> Decoded {
         let (length, stack) = (length as u32, StackEffect::None);
-        Decoded { length, flow, via: None, relative: None, branches: false, stack }
+        Decoded {
+            length,
+            flow,
+            via: None,
+            relative: None,
+            branches: false,
+            stack,
+            names_stack_pointer: false,
+        }
     }
 }
 
@@ -127,6 +137,7 @@ fn failed(error: capstone::Error) -> Error {
 struct Answer {
     head: u64,
     length: u8,
+    names_stack_pointer: bool,
     writes_stack_pointer: bool,
 }
 
@@ -156,6 +167,7 @@ impl<'code> Stream<'_, 'code> {
             StackEffect::None if answer.writes_stack_pointer => StackEffect::Unknown,
             known => known,
         };
+        decoded.names_stack_pointer = answer.names_stack_pointer;
         Some(decoded)
     }
 
@@ -179,7 +191,12 @@ impl<'code> Stream<'_, 'code> {
             None => (encoding.regular_length()?, false),
         };
         let writes_stack_pointer = suspect && self.decoder.may_write(bytes, super::RSP);
-        Some(Answer { head, length: length as u8, writes_stack_pointer })
+        Some(Answer {
+            head,
+            length: length as u8,
+            names_stack_pointer: suspect,
+            writes_stack_pointer,
+        })
     }
 }
 

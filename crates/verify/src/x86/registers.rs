@@ -39,6 +39,11 @@ impl Uses {
         overwrite(&encoding).unwrap_or_else(|| Uses { read: touched(), overwritten: 0 })
     }
 
+    /// The same for only those that write no register but the whole ones that they overwrite.
+    pub fn of_overwrite(encoding: &Encoding) -> Option<Uses> {
+        overwrite(encoding).filter(|_| !encoding.vector)
+    }
+
     pub fn touched(self) -> u16 {
         self.read | self.overwritten
     }

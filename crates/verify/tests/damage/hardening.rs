@@ -30,9 +30,6 @@ fn one_weakened_check_is_found() {
         let second_word = output.find(text, &store_zero).plus(12);
         sample.expect(Violation::MissingCheck(Check::Clearing), |it| it.write(second_word, &[0]));
 
-        let count = output.find(text, &[0x48, 0x8d, 0x7c, 0x24, 0x18, 0xb9]).plus(6);
-        sample.expect(Violation::MissingCheck(Check::Clearing), |it| it.write(count, &[1, 0]));
-
         let relocs = output.relocs_in(".text.hdn");
         let call = relocs.iter().find(|reloc| reloc.symbol == "__elfsplit_check_rax").unwrap();
         sample.expect(Violation::MissingCheck(Check::Pointer), |output| {

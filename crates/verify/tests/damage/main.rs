@@ -17,3 +17,4 @@ mod probes;
 mod rare_forms;
 mod sample;
 mod tables;
+mod unset_words;

@@ -36,6 +36,14 @@ fn a_check_of_the_wrong_register_is_found() {
 }
 
 #[test]
+fn a_string_store_that_is_too_short_is_found() {
+    let sample = sample();
+    let text = sample.output.section(".text.hdn");
+    let count = sample.output.find(text, &[0x48, 0x8d, 0x7c, 0x24, 0x18, 0xb9]).plus(6);
+    sample.expect(Violation::MissingCheck(Check::Clearing), |it| it.write(count, &[1, 0]));
+}
+
+#[test]
 fn a_gate_that_overwrites_live_flags_is_found() {
     let mut sample = sample();
     // As if the rewriter had taken `adc` for `add`.

@@ -315,7 +315,9 @@ fn naming(register: Register) -> Traits {
     const TRAITS: [Traits; 256] = {
         let mut traits = [Traits::empty(); 256];
         let (mut size, r10) = (0, [Register::R10L, Register::R10W, Register::R10D, Register::R10]);
+        let rsp = [Register::SPL, Register::SP, Register::ESP, Register::RSP];
         while size < r10.len() {
+            traits[rsp[size] as usize] = Traits::NAMES_RSP;
             traits[r10[size] as usize] = Traits::NAMES_R10;
             traits[r10[size] as usize + 1] = Traits::NAMES_R11;
             size += 1;

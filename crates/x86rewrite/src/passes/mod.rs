@@ -12,6 +12,7 @@ pub mod prologues;
 pub mod split;
 mod stack_check;
 mod stack_clear;
+mod unset_words;
 
 use elfmodel::code::{Insn, Patches, Piece, Traits};
 use rewrite::{Context, is_noinstr, refuse_unliftable, spread};

@@ -1,37 +1,43 @@
-//! Stack clearing: zero each frame as soon as it is taken.
+//! Stack clearing: as soon as a frame is taken, zero each word that may be read before it is written.
 //!
 //! ```text
-//! sub $16, %rsp          sub $16, %rsp
+//! sub $24, %rsp          sub $24, %rsp
 //!                        movq $0, (%rsp)
-//!                        movq $0, 8(%rsp)
+//!                        movq $0, 16(%rsp)
+//! mov %rdi, 8(%rsp)      mov %rdi, 8(%rsp)
+//! mov %rsp, %rdi         mov %rsp, %rdi
+//! call g                 call g
 //! ```
 //!
 //! Clearing comes after the decrement, since an interrupt may write anywhere below the stack
 //! pointer. It keeps every register and flag.
 
 use elfmodel::Result;
-use elfmodel::code::Patches;
+use elfmodel::code::{Patches, PieceId};
 use elfmodel::tables::orc::Base;
 
-use super::Context;
 use super::stack_check::Stubs;
+use super::{Context, unset_words};
 use crate::asm::{Asm, Jump, RAX, RCX, RDI, RSP, on_stack};
 use crate::runtime::Import;
 use crate::stack::Change;
 
-/// Up to here single stores beat `rep stosq`, and need only short offsets.
-const MAX_UNROLLED: u32 = 128;
+/// Up to so many single stores beat `rep stosq`.
+const MAX_STORES: usize = 24;
 
+/// `original` is the piece that the patched one copies.
 pub(super) fn insert(
     context: &mut Context,
     patches: &mut Patches,
+    original: PieceId,
     changes: &[(usize, Change)],
 ) -> Result<()> {
     for &(index, change) in changes {
         let code = match change {
             Change::Fixed(size) => {
+                let offsets = unset_words::find(&context.program, original, index, size);
                 let mut asm = Asm::at(&mut context.program, patches.piece, index + 1);
-                clear_fixed(&mut asm, size);
+                clear_fixed(&mut asm, size, &offsets);
                 asm.finish()
             }
             Change::Variable(register) => {
@@ -48,13 +54,13 @@ pub(super) fn insert(
     Ok(())
 }
 
-fn clear_fixed(asm: &mut Asm, size: u32) {
+fn clear_fixed(asm: &mut Asm, size: u32, offsets: &[u32]) {
     let words = size / 8;
     // The unwinder could not follow while its base register is borrowed.
-    if size <= MAX_UNROLLED || asm.program.orc.base(asm.unwind()) == Base::Register(RDI) {
-        for word in 0..words {
+    if offsets.len() <= MAX_STORES || asm.program.orc.base(asm.unwind()) == Base::Register(RDI) {
+        for &offset in offsets {
             // movq $0, OFFSET(%rsp)
-            asm.plain(&on_stack(&[0x48, 0xc7], 0, word as i32 * 8, &[0; 4]));
+            asm.plain(&on_stack(&[0x48, 0xc7], 0, offset as i32, &[0; 4]));
         }
     } else {
         let borrowed = [RDI, RCX, RAX];

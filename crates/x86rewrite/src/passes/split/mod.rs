@@ -125,7 +125,7 @@ pub(super) fn harden(
         );
     }
     if hardenings.stack_clear {
-        stack_clear::insert(context, &mut patches, &changes)?;
+        stack_clear::insert(context, &mut patches, original, &changes)?;
     }
     if hardenings.fptr {
         let sites = fptr::sites(&context.program, original, &plan.jump_tables);

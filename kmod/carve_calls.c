@@ -113,7 +113,11 @@ static int prepare(struct elfsplit_upcall *call, u32 index, const struct elfspli
 		err = err ?: elfsplit_grant(call, ELFSPLIT_FROM_FRAME, call->arguments[i]);
 	}
 	elfsplit_hold_arguments(call, function->hold);
-	call->mirror = call->mirror ?: new_mirror();
+	if (unlikely(!call->mirror)) {
+		call->mirror = new_mirror();
+		/* Like a thread it serves all later calls, and counts towards none. */
+		call->since = elfsplit_read_meter();
+	}
 	if (!call->mirror)
 		return elfsplit_refuse(call, "memory is short", 0);
 	return err ?: elfsplit_grant(call, ELFSPLIT_FROM_TASK, (unsigned long)current);
@@ -150,7 +154,7 @@ static long await_turn(struct elfsplit_upcall *call, long left)
 	unsigned long end = jiffies + left;
 
 	if (likely(task_is_running(current)))
-		return wait_event_idle_timeout(call->queue, is_callers_turn(call), left);
+		return __wait_event_idle_timeout(call->queue, is_callers_turn(call), left);
 	while (!is_callers_turn(call) && time_before(jiffies, end)) {
 		set_tsk_need_resched(current);
 		set_preempt_need_resched();

@@ -4,6 +4,7 @@
  * call at a time; a nested call takes another thread.
  *
  * The program's memory is read and written with no lock held, so it cannot keep a caller past its deadline.
+ * Neither side offers to yield between waking the other and going to sleep, so every call costs alike.
  */
 
 #include <linux/capability.h>
@@ -145,11 +146,15 @@ static bool is_barrier(const struct elfsplit_message *message, const struct elfs
 /* Reads the stack if the request has arguments there, or may use it through a pointer. */
 static const char *read_stack(struct elfsplit_server *thread, const struct elfsplit_site *site)
 {
-	const struct elfsplit_message *message = &thread->message;
-	unsigned long depth = thread->stack_top - message->sp;
+	struct elfsplit_message *message = &thread->message;
 	bool is_call = site->kind >= ELFSPLIT_SITE_LIBRARY, shares;
+	unsigned long depth;
 	u32 first;
 
+	/* A function that calls none may have a frame of half a word. */
+	if (!is_call)
+		message->sp = round_down(message->sp, sizeof(u64));
+	depth = thread->stack_top - message->sp;
 	if (elfsplit_has_registers(site))
 		shares = names_stack(thread, message->registers, site->registers);
 	else
@@ -261,7 +266,7 @@ static long await_answer(struct elfsplit_server *thread)
 	struct elfsplit_upcall *call;
 
 	/* Pairs with elfsplit_answer_thread(). */
-	if (wait_event_interruptible(thread->queue, smp_load_acquire(&thread->has_answer) || !READ_ONCE(thread->call)))
+	if (__wait_event_interruptible(thread->queue, smp_load_acquire(&thread->has_answer) || !READ_ONCE(thread->call)))
 		return -ERESTARTSYS;
 	thread->awaits_answer = false;
 	call = lock_call(thread);
@@ -276,10 +281,13 @@ static long ask(struct elfsplit_server *thread)
 
 	if (!call)
 		return ELFSPLIT_START;
-	if (unlikely(fault))
-		elfsplit_refuse(call, fault, 0);
-	else
+	if (likely(!fault)) {
 		stage = take_request(thread, call);
+	} else {
+		elfsplit_refuse(call, fault, 0);
+		if (thread->message.site < call->carved->carving->site_count)
+			call->failed_site = &call->carved->sites[thread->message.site];
+	}
 	if (stage == ELFSPLIT_RUNNING)
 		return reply(thread, call);
 	hand_over(thread, call, stage);
@@ -320,8 +328,8 @@ static long await_call(struct elfsplit_server *thread)
 			answer = ELFSPLIT_START;
 		}
 		spin_unlock(&carved->lock);
-		answer = answer ?: wait_event_interruptible_exclusive(carved->idle_threads,
-								      !list_empty(&carved->queued) || READ_ONCE(carved->is_gone));
+		answer = answer ?: __wait_event_interruptible_exclusive(carved->idle_threads,
+									!list_empty(&carved->queued) || READ_ONCE(carved->is_gone));
 	}
 	return answer;
 }

@@ -8,6 +8,14 @@
 
 #include "carving.h"
 
+/* What arrives of a word that the program has put on its stack. It may be left from an earlier call, so none is refused. */
+u64 elfsplit_stack_word(struct elfsplit_upcall *call, u64 word)
+{
+	bool is_code = word >= __START_KERNEL_map && word < MODULES_END;
+
+	return is_code && !elfsplit_is_known(call, word) && elfsplit_is_function(word) ? 0 : word;
+}
+
 /* Before a request that may use the stack. */
 void elfsplit_merge_stack(struct elfsplit_upcall *call, const u64 *stack)
 {
@@ -15,16 +23,14 @@ void elfsplit_merge_stack(struct elfsplit_upcall *call, const u64 *stack)
 	unsigned int i, byte;
 
 	call->has_shared_stack = true;
+	call->own_word = NULL;
 	for (i = call->shared_from; i < ELFSPLIT_STACK_END; i++) {
 		u64 old = mirror->agreed[i], new = stack[i];
 
 		if (likely(new == old))
 			continue;
 		mirror->agreed[i] = new;
-		/* No refusal, as it may be left from an earlier call, in a variable that is not set yet. */
-		if (new >= __START_KERNEL_map && new < MODULES_END && !elfsplit_is_known(call, new) &&
-		    elfsplit_is_function(new))
-			new = 0;
+		new = elfsplit_stack_word(call, new);
 		if (cmpxchg(&mirror->words[i], old, new) == old)
 			continue;
 		for (byte = 0; byte < sizeof(u64); byte++) {
@@ -46,7 +52,7 @@ long elfsplit_list_stack_changes(struct elfsplit_upcall *call, u64 *pairs)
 
 		if (likely(word == mirror->agreed[i]))
 			continue;
-		if (elfsplit_grant(call, ELFSPLIT_FROM_FRAME, word))
+		if (&mirror->words[i] != call->own_word && elfsplit_grant(call, ELFSPLIT_FROM_FRAME, word))
 			return -ENOMEM;
 		mirror->agreed[i] = word;
 		pairs[2 * count] = i;

@@ -142,6 +142,20 @@ static int check_value(struct elfsplit_upcall *call, u32 operand, unsigned long 
 	return 0;
 }
 
+/* A variadic function saves registers that hold anything. Its own stack may have them, as if they were pushed. */
+static int check_stored(struct elfsplit_upcall *call, const struct elfsplit_site *site)
+{
+	struct elfsplit_message *request = &call->request;
+	unsigned long address = address_of(call);
+
+	if (!elfsplit_is_mirrored(call->mirror, address) || address % sizeof(u64) ||
+	    elfsplit_may_give(call, site->operands + 1, request->value))
+		return check_value(call, site->operands + 1, request->value);
+	request->value = elfsplit_stack_word(call, request->value);
+	call->own_word = (u64 *)address;
+	return 0;
+}
+
 static int check_call(struct elfsplit_upcall *call, const struct elfsplit_site *site)
 {
 	const struct elfsplit_carved *carved = call->carved;
@@ -175,7 +189,7 @@ int elfsplit_check_site(struct elfsplit_upcall *call)
 	switch (site->kind) {
 	case ELFSPLIT_SITE_LOAD ... ELFSPLIT_SITE_UPDATE:
 		return check_address(call, site->operands, address_of(call), site->size, false) ?:
-		       writes(call) && site->size == 8 ? check_value(call, site->operands + 1, call->request.value) : 0;
+		       writes(call) && site->size == 8 ? check_stored(call, site) : 0;
 	case ELFSPLIT_SITE_MOVS ... ELFSPLIT_SITE_FILL:
 		size = range_size(call);
 		if (size && check_address(call, site->operands + 1 + ELFSPLIT_RDI, registers[ELFSPLIT_RDI], size, true))

@@ -214,6 +214,8 @@ struct elfsplit_upcall {
 		u32 log_length, log_position;
 		/* The first word of the mirror that the request shares; 0 if it shares none. */
 		u32 shared_from;
+		/* A word there that the request stores, and that is no pointer of the kernel's giving. */
+		const u64 *own_word;
 		u64 loaded;
 		/* While the channel is metered: the CPU time of both sides, and the caller's when that was last added. */
 		u64 cost_ns, since;
@@ -294,6 +296,7 @@ static inline bool elfsplit_is_mirrored(const struct elfsplit_mirror *mirror, un
 	return address - (unsigned long)mirror->words <= ELFSPLIT_STACK_SIZE;
 }
 
+u64 elfsplit_stack_word(struct elfsplit_upcall *call, u64 word);
 void elfsplit_merge_stack(struct elfsplit_upcall *call, const u64 *stack);
 long elfsplit_list_stack_changes(struct elfsplit_upcall *call, u64 *pairs);
 

@@ -4,6 +4,7 @@
 //! Prints the tables in docs/performance.md, and fails if a figure is over its limit. `6.1` or
 //! `6.12` on the command line chooses one kernel.
 
+use std::collections::HashMap;
 use std::fs;
 use std::process::ExitCode;
 
@@ -18,6 +19,8 @@ use serde_json::Value;
 const POINTS: usize = 4;
 /// As many as `workload pipes` makes in a round.
 const ROUND_TRIPS: f64 = 5000.0;
+/// A task's time includes the interrupts that it meets, and one can outweigh a cheap point.
+const ROUNDS: usize = 3;
 const MAX_PIPES: f64 = 2.0;
 const MAX_ERROR: f64 = 0.25;
 
@@ -59,20 +62,21 @@ fn compare(series: Series, module: &str, cost: &Value) -> Vec<(String, bool)> {
             &cut.path,
             &folder.path().join(number.to_string()),
         );
-        script += &format!("carved {module} /carved/{number}\n");
+        script += &format!("carved {module} /carved/{number}\n").repeat(ROUNDS);
     }
     let guest = counting(workload_guest(&kernel, &recordings.payload, &[module]))
         .copy(folder.path(), "/carved");
     let outcome = succeeded(guest.run_script(&script));
-    recordings.assert_results(&outcome, &[module; POINTS]);
+    recordings.assert_results(&outcome, &[module; POINTS * ROUNDS]);
 
     let totals = channel_totals(&outcome);
     assert!(
-        totals.len() == POINTS && totals.iter().all(|it| it["failures"] == 0),
+        totals.len() == POINTS * ROUNDS && totals.iter().all(|it| it["failures"] == 0),
         "{}",
         outcome.log
     );
-    let row = |(cut, totals): (&Cut, std::collections::HashMap<&str, u64>)| {
+    let row = |(cut, rounds): (&Cut, &[HashMap<&str, u64>])| {
+        let totals = rounds.iter().min_by_key(|it| it["cost_ns"]).expect("a round");
         let (predicted, measured) = (cut.number("cut_cost_ns"), totals["cost_ns"] as f64);
         let error = predicted / measured - 1.0;
         let row = format!(
@@ -87,7 +91,7 @@ fn compare(series: Series, module: &str, cost: &Value) -> Vec<(String, bool)> {
         );
         (row, error.abs() <= MAX_ERROR)
     };
-    cuts.iter().zip(totals).map(row).collect()
+    cuts.iter().zip(totals.chunks(ROUNDS)).map(row).collect()
 }
 
 fn main() -> ExitCode {

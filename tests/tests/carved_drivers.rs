@@ -1,18 +1,33 @@
 //! Real modules give stock's results with their functions in a program, at points of their frontiers.
 
+use std::fs;
+use std::path::Path;
+
 use guest::Series;
 use product_tests::{
-    CARVED_MODULES, Recordings, assert_all_ok, carve, channel_totals, cuts, run_checks,
+    CARVED_MODULES, OrFail, Recordings, assert_all_ok, carve, channel_totals, cuts, run_checks,
     scratch_folder, stock_kernel, stock_module, succeeded, workload_guest,
 };
+use serde_json::Value;
 
 const POINTS: usize = 4;
+/// Only a race between two tasks calls this under a lock, and a recording may have none.
+const EXT4_PIN: &str = "find_inode_bit";
+
+/// Keeps a function in the kernel, if the profile has it.
+fn pin(path: &Path, name: &str) {
+    let mut profile: Value = serde_json::from_slice(&fs::read(path).or_fail()).or_fail();
+    let functions = profile["functions"].as_array_mut().expect("functions").iter_mut();
+    functions.filter(|it| it["name"] == name).for_each(|it| it["pin"] = "kernel".into());
+    fs::write(path, profile.to_string()).or_fail();
+}
 
 fn modules_work(series: Series, modules: &[&str]) {
     let (kernel, folder) = (stock_kernel(series), scratch_folder());
     let recordings = Recordings::of(series, modules, &["--accesses"]);
     let (mut script, mut runs) = (". /workloads.sh\n".to_owned(), Vec::new());
     for &module in modules {
+        pin(&recordings.path(module), EXT4_PIN);
         for (number, cut) in cuts(&recordings.path(module), POINTS).iter().enumerate() {
             let name = format!("{module}-{number}");
             let report = carve(

@@ -98,7 +98,8 @@ pub(super) fn trace(plan: &mut Plan) {
         function.moved.results = summary.results.map(|it| tracer.values[it].sources.clone());
         function.moved.may_return_error =
             tracer.values[summary.results[0]].may_be_error || summary.compares_with_errors;
-        function.moved.reads_stack = summary.reads_stack;
+        // A frame pointer or a `va_list` leads to the arguments too.
+        function.moved.reads_stack = summary.reads_stack || summary.escaped.is_some();
     }
 }
 

@@ -5,11 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use elfmodel::container::decompress;
+use elfmodel::elf::Object;
+use elfsplit::graph::{GraphOptions, graph};
 use guest::{Kernel, Outcome};
 use serde_json::Value;
 
 use crate::frontier::partition;
-use crate::{OrFail, elfsplit_binary, frontier, run_on_host};
+use crate::{OrFail, elfsplit_binary, frontier, run_on_host, test_module};
 
 /// Those of the recorded modules that the paper has split too.
 pub const CARVED_MODULES: [&str; 3] = ["romfs", "psmouse", "8139cp"];
@@ -65,4 +68,31 @@ pub fn channel_totals(outcome: &Outcome) -> Vec<HashMap<&str, u64>> {
     let lines = outcome.log.lines().filter_map(|line| Some(line.split_once(" is unloaded: ")?.1));
     let figure = |word| str::split_once(word, '=').map(|(name, it)| (name, it.parse().or_fail()));
     lines.map(|line| line.split_whitespace().filter_map(figure).collect()).collect()
+}
+
+/// Moves the functions of `modules/errand` whose names begin so. Returns a new folder in `folder`, with
+/// the module, the program, and the module's `descriptor`.
+pub fn carve_errand(kernel: &Kernel, start: &str, folder: &Path) -> PathBuf {
+    let (stock, carved) = (test_module(kernel, "errand"), folder.join(start));
+    let functions =
+        graph(&fs::read(&stock).or_fail(), &GraphOptions::default()).or_fail().functions;
+    let (user, kept): (Vec<_>, Vec<_>) =
+        functions.into_iter().map(|it| it.name).partition(|it| it.starts_with(start));
+    let partition = carved.with_extension("json");
+    fs::write(&partition, serde_json::json!({ "kernel": kept, "user": user }).to_string())
+        .or_fail();
+    carve(kernel, &stock, &partition, &carved);
+    fs::write(carved.join("descriptor"), descriptor(&carved.join("errand.ko"))).or_fail();
+    carved
+}
+
+/// The descriptor of a carved module, with its last tables unpacked.
+fn descriptor(module: &Path) -> Vec<u8> {
+    let bytes = fs::read(module).or_fail();
+    let object = Object::read(&bytes).or_fail();
+    let section = object.find_section(".elfsplit.carve").expect("a descriptor");
+    let mut tables = object[section].data.to_vec();
+    let packed = tables.windows(5).position(|it| it == b"\xfd7zXZ").expect("an xz stream");
+    let rest = decompress(tables.split_off(packed)).or_fail();
+    [tables, rest].concat()
 }

@@ -41,6 +41,16 @@ pub fn writer_sets_kernel() -> &'static Kernel {
     &KERNEL
 }
 
+/// An unsplit 6.12 with KASAN, lockdep and the checks for sleeping in atomic context.
+pub fn sanitized_kernel() -> &'static Kernel {
+    static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
+        let build = SplitKernelBuild::new(&cache(), elfsplit_binary());
+        let build = build.folder(cache().root().join("sanitized-kernel"));
+        build.config(format!("{PACKAGE}/kernels/sanitized.config")).run().or_fail()
+    });
+    &KERNEL
+}
+
 /// The user's cache, with its notices on standard error.
 pub fn cache() -> Cache {
     Cache::open().or_fail().on_notice(|notice| eprintln!("{notice}"))

@@ -3,6 +3,8 @@
 //! | folder | holds |
 //! |---|---|
 //! | `tests/`, `benches/` | the host's side of each test and benchmark |
+//! | `examples/` | the fuzzer |
+//! | `kernels/` | configurations of kernels to test on |
 //! | `scripts/` | what they run in the guest |
 //! | `programs/`, `modules/` | C programs and kernel modules for the guest |
 
@@ -10,6 +12,7 @@ mod carving;
 mod checks;
 mod fixtures;
 mod frontier;
+mod fuzzing;
 mod host;
 mod isolation;
 mod keys;
@@ -20,14 +23,15 @@ mod servers;
 mod system;
 mod workloads;
 
-pub use carving::{CARVED_MODULES, Cut, carve, channel_totals, cuts};
+pub use carving::{CARVED_MODULES, Cut, carve, carve_errand, channel_totals, cuts};
 pub use checks::{assert_all_ok, run_checks};
 pub use fixtures::{
     c_program, c_program_for, cache, elfsplit_binary, guest_with_elfsplit, kernel_types,
-    mips_kernel, module_of, partition_binary, split_kernel, stock_kernel, stock_module,
-    test_module, test_modules, writer_sets_kernel,
+    mips_kernel, module_of, partition_binary, sanitized_kernel, split_kernel, stock_kernel,
+    stock_module, test_module, test_modules, writer_sets_kernel,
 };
 pub use frontier::{Point, frontier, solved_kernel};
+pub use fuzzing::{FUZZ_TARGETS, FuzzTarget, STORED_VIEW};
 pub use host::{OrFail, run_on_host, scratch_folder, succeeded};
 pub use isolation::{assert_no_violation, isolate, isolated_modules};
 pub use keys::{KeyPair, openssl};

@@ -2,19 +2,18 @@
 
 use std::time::Duration;
 
-use guest::{Guest, Series};
-use product_tests::{OrFail, elfsplit_binary, stock_kernel, succeeded};
+use guest::{Guest, Kernel, Series};
+use product_tests::{OrFail, elfsplit_binary, sanitized_kernel, stock_kernel, succeeded};
 use profile::{Cost, Function, Profile};
 
-fn calibrate(series: Series) {
+fn calibrate(kernel: &Kernel) {
     let function = Function { name: "f".into(), size: 1, ..Function::default() };
     let mut profile = Profile::new("m".into(), vec![function], Vec::new());
-    let kernel = stock_kernel(series);
-    let guest = Guest::new(&kernel)
+    let guest = Guest::new(kernel)
         .provide("elfsplit")
         .program(elfsplit_binary())
         .file("/profile.json", serde_json::to_vec(&profile).or_fail())
-        .timeout(Duration::from_secs(180));
+        .timeout(Duration::from_secs(600));
     let checks = include_str!("../scripts/calibrate.sh");
     let script = format!("{}{checks}", include_str!("../scripts/expect.sh"));
     let outcome = succeeded(guest.run_script(&script));
@@ -35,10 +34,16 @@ fn calibrate(series: Series) {
 
 #[test]
 fn calibrates_on_6_1() {
-    calibrate(Series::V6_1);
+    calibrate(&stock_kernel(Series::V6_1));
 }
 
 #[test]
 fn calibrates_on_6_12() {
-    calibrate(Series::V6_12);
+    calibrate(&stock_kernel(Series::V6_12));
+}
+
+#[test]
+#[ignore = "builds a kernel; make test-full runs it"]
+fn calibrates_with_sanitizers() {
+    calibrate(sanitized_kernel());
 }

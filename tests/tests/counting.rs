@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use guest::{Guest, Kernel, Series};
 use product_tests::{
-    OrFail, c_program, elfsplit_binary, run_on_host, scratch_folder, stock_kernel, stock_module,
-    succeeded, test_module,
+    OrFail, c_program, elfsplit_binary, run_on_host, sanitized_kernel, scratch_folder,
+    stock_kernel, stock_module, succeeded, test_module,
 };
 use profile::{KERNEL, Profile, Side};
 
@@ -37,11 +37,11 @@ fn edge(profile: &Profile, from: &str, to: &str) -> (u64, u64) {
     call.map_or((0, 0), |call| (call.count, call.bytes))
 }
 
-fn counts_are_known(series: Series) -> (Profile, bool) {
-    let (kernel, folder) = (stock_kernel(series), scratch_folder());
+fn counts_are_known(kernel: Kernel) -> (Profile, bool) {
+    let folder = scratch_folder();
     let module = test_module(&kernel, "counted");
     let has_types = instrument(&kernel, &module, folder.path(), &["--hints", HINTS]);
-    let guest = Guest::new(&kernel).cpus(2).timeout(Duration::from_secs(120));
+    let guest = Guest::new(&kernel).cpus(2).timeout(Duration::from_secs(600));
     let guest = guest.provide_file(folder.path().join("counted.ko")).program(elfsplit_binary());
     let script = [include_str!("../scripts/expect.sh"), include_str!("../scripts/counting.sh")];
     let outcome =
@@ -90,12 +90,12 @@ fn counts_are_known(series: Series) -> (Profile, bool) {
 /// The headers of this kernel give a module no BTF.
 #[test]
 fn counts_are_known_on_6_1() {
-    counts_are_known(Series::ALL[0]);
+    counts_are_known(stock_kernel(Series::ALL[0]));
 }
 
 #[test]
 fn counts_and_bytes_are_known_on_6_12() {
-    let (profile, has_types) = counts_are_known(Series::ALL[1]);
+    let (profile, has_types) = counts_are_known(stock_kernel(Series::ALL[1]));
     assert!(has_types);
     const NODE: u64 = 64;
     for (from, to, bytes) in [
@@ -181,4 +181,10 @@ fn counts_equal_those_of_ftrace() {
         }
         assert!(compared > 250, "only {compared} edges were compared");
     }
+}
+
+#[test]
+#[ignore = "builds a kernel; make test-full runs it"]
+fn counts_are_known_with_sanitizers() {
+    counts_are_known(sanitized_kernel().clone());
 }

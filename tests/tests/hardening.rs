@@ -9,7 +9,8 @@ use elfsplit::SplitOptions;
 use guest::{Failure, Guest, Kernel, Series};
 use product_tests::{
     OrFail, Rewrite, assert_all_ok, c_program_for, guest_with_elfsplit, mips_kernel,
-    rewritten_modules, run_checks, scratch_folder, stock_kernel, succeeded, test_modules,
+    rewritten_modules, run_checks, sanitized_kernel, scratch_folder, stock_kernel, succeeded,
+    test_modules,
 };
 use tempfile::TempDir;
 
@@ -49,7 +50,7 @@ impl Lab {
     }
 
     fn guest(&self) -> Guest<'_> {
-        let guest = guest_with_elfsplit(&self.kernel).timeout(Duration::from_secs(150));
+        let guest = guest_with_elfsplit(&self.kernel).timeout(Duration::from_secs(600));
         guest.overlay(self.modules.path())
     }
 
@@ -218,4 +219,11 @@ mod mips {
     fn facilities_work_in_hardened_code() {
         super::facilities_work_in_hardened_code(mips_kernel());
     }
+}
+
+#[test]
+#[ignore = "builds a kernel; make test-full runs it"]
+fn protections_and_bindings_work_with_sanitizers() {
+    bindings_select(sanitized_kernel().clone(), Rewrite::Stock);
+    bugs_are_stopped(sanitized_kernel().clone(), Rewrite::Stock, "");
 }

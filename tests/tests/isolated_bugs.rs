@@ -4,16 +4,16 @@ use std::fs;
 use std::path::Path;
 
 use elfmodel::elf::Object;
-use guest::{Guest, Series};
+use guest::{Guest, Kernel, Series};
 use product_tests::{
-    OrFail, assert_all_ok, isolate, run_checks, stock_kernel, succeeded, test_module,
+    OrFail, assert_all_ok, isolate, run_checks, sanitized_kernel, stock_kernel, succeeded,
+    test_module,
 };
 use tempfile::TempDir;
 
 const ANNOTATIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/modules/careless/careless.ann");
 
-fn bugs_are_stopped(series: Series, more: &[&str]) {
-    let kernel = stock_kernel(series);
+fn bugs_are_stopped(kernel: Kernel, more: &[&str]) {
     let stock = [test_module(&kernel, "careless")];
     let [enforce, audit] = [&[][..], &["--audit"]].map(|mode| {
         let words = [&["--annotations", ANNOTATIONS], more, mode].concat();
@@ -28,19 +28,19 @@ fn bugs_are_stopped(series: Series, more: &[&str]) {
 
 #[test]
 fn bugs_are_stopped_on_6_1() {
-    bugs_are_stopped(Series::V6_1, &[]);
+    bugs_are_stopped(stock_kernel(Series::V6_1), &[]);
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn bugs_are_stopped_on_6_12() {
-    bugs_are_stopped(Series::V6_12, &[]);
+    bugs_are_stopped(stock_kernel(Series::V6_12), &[]);
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn bugs_are_stopped_in_the_first_format() {
-    bugs_are_stopped(Series::V6_12, &["--interpret"]);
+    bugs_are_stopped(stock_kernel(Series::V6_12), &["--interpret"]);
 }
 
 #[test]
@@ -88,4 +88,10 @@ fn each_routine_has_the_padding_that_call_depth_tracking_needs() {
         count += 1;
     }
     assert!(count > 50, "{count}");
+}
+
+#[test]
+#[ignore = "builds a kernel; make test-full runs it"]
+fn bugs_are_stopped_with_sanitizers() {
+    bugs_are_stopped(sanitized_kernel().clone(), &[]);
 }

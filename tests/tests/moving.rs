@@ -5,10 +5,10 @@
 use std::fs;
 use std::time::Duration;
 
-use guest::{Guest, Series};
+use guest::{Guest, Kernel, Series};
 use product_tests::{
-    OrFail, Rewrite, assert_all_ok, c_program, run_checks, scratch_folder, stock_kernel, succeeded,
-    test_modules,
+    OrFail, Rewrite, assert_all_ok, c_program, run_checks, sanitized_kernel, scratch_folder,
+    stock_kernel, succeeded, test_modules,
 };
 
 const SCRIPTS: [&str; 5] = [
@@ -46,13 +46,12 @@ const COMPLAINTS: [&str; 8] = [
 ];
 
 /// Takes the modules through the modes, in a guest with so many levels of page tables.
-fn check(series: Series, levels: u32, modes: &[Mode], adjust: fn(Guest) -> Guest) {
-    let kernel = stock_kernel(series);
-    let (nomad, specimens) = (test_modules(&kernel, "nomad"), test_modules(&kernel, "specimens"));
+fn check(kernel: &Kernel, levels: u32, modes: &[Mode], adjust: fn(Guest) -> Guest) {
+    let (nomad, specimens) = (test_modules(kernel, "nomad"), test_modules(kernel, "specimens"));
     let folder = scratch_folder();
-    let mut guest = adjust(Guest::new(&kernel))
+    let mut guest = adjust(Guest::new(kernel))
         .kernel_args(if levels == 4 { "no5lvl" } else { "" })
-        .timeout(Duration::from_secs(400))
+        .timeout(Duration::from_secs(900))
         .program(c_program("as_user", folder.path()))
         .provide("elfsplit")
         .load_file(nomad.join("witness.ko"))
@@ -79,7 +78,11 @@ fn check(series: Series, levels: u32, modes: &[Mode], adjust: fn(Guest) -> Guest
     let samples = outcome.stdout.lines().filter_map(|line| line.strip_prefix("sample "));
     let pages: Vec<_> = samples.map(|hex| u64::from_str_radix(hex, 16).or_fail() >> 12).collect();
     let bits = entropy(&pages).or_fail();
-    eprintln!("Linux {series}, {levels} levels: {bits:.2} bits in {} addresses", pages.len());
+    eprintln!(
+        "Linux {}, {levels} levels: {bits:.2} bits in {} addresses",
+        kernel.release(),
+        pages.len()
+    );
     assert!(bits >= if levels == 4 { 32.0 } else { 40.0 }, "{bits} bits");
 }
 
@@ -140,26 +143,30 @@ fn the_estimate_of_entropy_can_fail() {
 
 #[test]
 fn every_mode_on_6_1_with_4_levels_isolation_and_no_retpolines() {
-    check(Series::V6_1, 4, &ALL_MODES, |guest| {
+    check(&stock_kernel(Series::V6_1), 4, &ALL_MODES, |guest| {
         guest.kernel_args("spectre_v2=off pti=on").expect_log("page tables isolation: enabled")
     });
 }
 
 #[test]
 fn every_mode_on_6_12_with_5_levels() {
-    check(Series::V6_12, 5, &ALL_MODES, |guest| guest.expect_log("Mitigation: Retpolines"));
+    check(&stock_kernel(Series::V6_12), 5, &ALL_MODES, |guest| {
+        guest.expect_log("Mitigation: Retpolines")
+    });
 }
 
 #[test]
 #[ignore = "varies the guests above; make test-full runs it"]
 fn on_6_1_with_5_levels() {
-    check(Series::V6_1, 5, &[ONCE, MOVING], |guest| guest.expect_log("Mitigation: Retpolines"));
+    check(&stock_kernel(Series::V6_1), 5, &[ONCE, MOVING], |guest| {
+        guest.expect_log("Mitigation: Retpolines")
+    });
 }
 
 #[test]
 #[ignore = "varies the guests above; make test-full runs it"]
 fn on_6_12_with_4_levels_isolation_and_no_retpolines() {
-    check(Series::V6_12, 4, &[ONCE, MOVING], |guest| {
+    check(&stock_kernel(Series::V6_12), 4, &[ONCE, MOVING], |guest| {
         guest.kernel_args("spectre_v2=off pti=on").expect_log("page tables isolation: enabled")
     });
 }
@@ -167,10 +174,16 @@ fn on_6_12_with_4_levels_isolation_and_no_retpolines() {
 #[test]
 #[ignore = "varies the guests above; make test-full runs it"]
 fn under_call_depth_tracking() {
-    check(Series::V6_12, 4, &[ONCE, MOVING], |guest| {
+    check(&stock_kernel(Series::V6_12), 4, &[ONCE, MOVING], |guest| {
         guest
             .cpu_model("Skylake-Client,vendor=GenuineIntel")
             .kernel_args("retbleed=stuff spectre_v2=retpoline")
             .expect_log("Setting up call depth tracking")
     });
+}
+
+#[test]
+#[ignore = "builds a kernel; make test-full runs it"]
+fn with_sanitizers() {
+    check(sanitized_kernel(), 4, &[ONCE, MOVING], |guest| guest);
 }

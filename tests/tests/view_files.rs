@@ -3,21 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use product_tests::{OrFail, elfsplit_binary, scratch_folder};
-
-/// Version 1 of the format, which every later release must read.
-const VIEW: &str = r#"{
-  "format": "elfsplit-view", "version": 1,
-  "kernel": {"release": "6.1.0-1-amd64", "build_id": "00ff"},
-  "granularity": "block", "runs": 2,
-  "texts": [
-    {"name": "vmlinux", "fingerprint": [0, 0], "size": 4096, "kept": [[0, 100], [216, 226]],
-     "functions": [[0, 100, "whole"], [0, 100, "alias"], [100, 100, "twin"], [216, 100, "part"], [316, 700, "kfree"]],
-     "subsystems": [[8, "fs"], [250, "mm"]]},
-    {"name": "romfs", "fingerprint": [1, 2], "size": 4096, "kept": [[0, 16]],
-     "functions": [[0, 16, "twin"], [16, 48, "odd\u001b[2J"]], "subsystems": []}
-  ]
-}"#;
+use product_tests::{OrFail, STORED_VIEW as VIEW, elfsplit_binary, scratch_folder};
 
 /// The exit status, and the output or else the complaint. `VIEW` stands for the file.
 fn elfsplit(bytes: impl AsRef<[u8]>, words: &str) -> (Option<i32>, String) {

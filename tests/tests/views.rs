@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use guest::{Guest, Series};
+use guest::{Guest, Kernel, Series};
 use product_tests::{
     Rewrite, assert_all_ok, c_program, guest_with_elfsplit, rewritten_modules, run_checks,
-    scratch_folder, stock_kernel, succeeded, test_module,
+    sanitized_kernel, scratch_folder, stock_kernel, succeeded, test_module,
 };
 
 /// The functions of `views.sh`, and how many checks each makes.
@@ -15,15 +15,15 @@ const COMMANDS: [(&str, usize); 2] = [("audits", 7), ("refusals", 6)];
 const LEARNING_CHECKS: usize = 5;
 
 fn check(
-    series: Series,
+    kernel: &Kernel,
     granularity: &str,
     parts: &[(&str, usize)],
     equip: impl Fn(Guest) -> Guest,
 ) {
-    let (kernel, folder) = (stock_kernel(series), scratch_folder());
+    let folder = scratch_folder();
     let programs = ["calls", "as_user", "fexit"].map(|name| c_program(name, folder.path()));
-    let guest = programs.into_iter().fold(guest_with_elfsplit(&kernel), Guest::program);
-    let guest = guest.load("elfsplit").load_file(test_module(&kernel, "viewed")).provide("dummy");
+    let guest = programs.into_iter().fold(guest_with_elfsplit(kernel), Guest::program);
+    let guest = guest.load("elfsplit").load_file(test_module(kernel, "viewed")).provide("dummy");
     let calls: String = parts.iter().map(|(function, _)| format!("{function}\n")).collect();
     let functions = include_str!("../scripts/views.sh");
     let script = format!("GRANULARITY={granularity}\n{functions}\nlearning\n{calls}echo done");
@@ -36,30 +36,37 @@ fn check(
 
 #[test]
 fn masked_code_is_stopped_on_6_1() {
-    check(Series::V6_1, "symbol", &[&COMMANDS[..], &STOPS].concat(), |guest| {
+    check(&stock_kernel(Series::V6_1), "symbol", &[&COMMANDS[..], &STOPS].concat(), |guest| {
         guest.kernel_args("pti=on")
     });
 }
 
 #[test]
 fn views_follow_the_kernels_changes_on_6_12() {
-    check(Series::V6_12, "symbol", &CHANGES, |guest| guest);
+    check(&stock_kernel(Series::V6_12), "symbol", &CHANGES, |guest| guest);
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn the_same_holds_on_the_other_kernel_and_with_four_levels() {
-    check(Series::V6_12, "symbol", &[&COMMANDS[..], &STOPS].concat(), |guest| {
+    check(&stock_kernel(Series::V6_12), "symbol", &[&COMMANDS[..], &STOPS].concat(), |guest| {
         guest.kernel_args("no5lvl")
     });
-    check(Series::V6_1, "symbol", &CHANGES, |guest| guest.kernel_args("no5lvl pti=on"));
+    check(&stock_kernel(Series::V6_1), "symbol", &CHANGES, |guest| {
+        guest.kernel_args("no5lvl pti=on")
+    });
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn views_of_blocks_stop_the_bug_and_follow_the_kernels_changes() {
     for series in Series::ALL {
-        check(series, "block", &[&[("the_bug", 3)], &CHANGES[..]].concat(), |guest| guest);
+        check(
+            &stock_kernel(series),
+            "block",
+            &[&[("the_bug", 3)], &CHANGES[..]].concat(),
+            |guest| guest,
+        );
     }
 }
 
@@ -67,26 +74,36 @@ fn views_of_blocks_stop_the_bug_and_follow_the_kernels_changes() {
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn views_work_under_call_depth_tracking() {
-    check(Series::V6_12, "symbol", &[&[("modules", 4)], &STOPS[..]].concat(), |guest| {
-        guest
-            .cpu_model("Skylake-Client,vendor=GenuineIntel")
-            .kernel_args("retbleed=stuff spectre_v2=retpoline")
-            .expect_log("Setting up call depth tracking")
-    });
+    check(
+        &stock_kernel(Series::V6_12),
+        "symbol",
+        &[&[("modules", 4)], &STOPS[..]].concat(),
+        |guest| {
+            guest
+                .cpu_model("Skylake-Client,vendor=GenuineIntel")
+                .kernel_args("retbleed=stuff spectre_v2=retpoline")
+                .expect_log("Setting up call depth tracking")
+        },
+    );
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn two_hundred_stops_under_load_leave_the_guest_healthy() {
     for series in Series::ALL {
-        check(series, "symbol", &[("many_stops 200", 4), ("unloading", 4)], |guest| guest);
+        check(
+            &stock_kernel(series),
+            "symbol",
+            &[("many_stops 200", 4), ("unloading", 4)],
+            |guest| guest,
+        );
     }
 }
 
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn backtraces_of_all_cpus_do_not_hang() {
-    check(Series::V6_1, "symbol", &[("backtraces", 1)], |guest| guest.cpus(4));
+    check(&stock_kernel(Series::V6_1), "symbol", &[("backtraces", 1)], |guest| guest.cpus(4));
 }
 
 #[test]
@@ -108,4 +125,10 @@ fn split_and_moving_modules_work_in_views() {
         let guest = ["brd", "crc32c_generic", "ext4"].into_iter().fold(guest, Guest::load);
         assert_all_ok(&succeeded(run_checks(guest, SCRIPT)), 3);
     }
+}
+
+#[test]
+#[ignore = "builds a kernel; make test-full runs it"]
+fn views_work_with_sanitizers() {
+    check(sanitized_kernel(), "symbol", &[&COMMANDS[..], &STOPS].concat(), |guest| guest);
 }

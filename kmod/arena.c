@@ -172,6 +172,7 @@ int elfsplit_map(unsigned long start, struct page **pages, unsigned long count, 
 	unsigned long run, i;
 	struct trail trail;
 
+	elfsplit_forget_frames(start, start + count * PAGE_SIZE);
 	for (; count; count -= run, pages += run, start += run * PAGE_SIZE) {
 		u64 *entries = walk(start, &trail, true);
 
@@ -263,6 +264,10 @@ int elfsplit_reserve_arena(void)
 	struct trail trail;
 	int err;
 
+	if (IS_ENABLED(CONFIG_KASAN)) {
+		pr_warn("KASAN needs a shadow of the arena, so that has 1 GiB, and addresses only 18 bits of entropy\n");
+		end = start + unit;
+	}
 	/* An area for a device's memory is one that nothing in the kernel reads. */
 	area = elfsplit_get_vm_area(end - start, VM_IOREMAP, start, end + PAGE_SIZE);
 	if (!area) {

@@ -13,7 +13,7 @@ u64 elfsplit_stack_word(struct elfsplit_upcall *call, u64 word)
 {
 	bool is_code = word >= __START_KERNEL_map && word < MODULES_END;
 
-	return is_code && !elfsplit_is_known(call, word) && elfsplit_is_function(word) ? 0 : word;
+	return is_code && !elfsplit_is_known(call, word) && elfsplit_is_function(call->carved, word) ? 0 : word;
 }
 
 /* Before a request that may use the stack. */

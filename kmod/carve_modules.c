@@ -54,8 +54,17 @@ struct elfsplit_carved *elfsplit_add_carved(const char *name, struct module *mod
 	if (!carved)
 		return ERR_PTR(-ENOMEM);
 	carved->carving = copy_tables(carving, module);
-	if (IS_ERR(carved->carving)) {
-		err = PTR_ERR(carved->carving);
+	err = PTR_ERR_OR_ZERO(carved->carving);
+	if (!err && module) {
+		carved->text.start = (unsigned long)elfsplit_module_text(module);
+		carved->text.size = elfsplit_module_text_size(module);
+		carved->function_starts = elfsplit_map_functions(module);
+		if (!carved->function_starts) {
+			kvfree(carved->carving);
+			err = -ENOMEM;
+		}
+	}
+	if (err) {
 		kfree(carved);
 		return ERR_PTR(err);
 	}
@@ -85,6 +94,7 @@ static void release(struct kref *users)
 	struct elfsplit_carved *carved = container_of(users, struct elfsplit_carved, users);
 
 	elfsplit_free_calls(carved);
+	kvfree(carved->function_starts);
 	kvfree(carved->carving);
 	kfree(carved);
 }

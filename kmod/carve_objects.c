@@ -65,8 +65,26 @@ static struct elfsplit_place symbol_at(unsigned long address)
 	return (struct elfsplit_place){ address - offset, size };
 }
 
-bool elfsplit_is_function(unsigned long address)
+/* A bit for each byte of a module's text at which a function starts. Kallsyms would read all of its symbols each time. */
+unsigned long *elfsplit_map_functions(struct module *module)
 {
+	const struct mod_kallsyms *symbols = rcu_dereference_protected(module->kallsyms, true);
+	unsigned long size = elfsplit_module_text_size(module), offset;
+	unsigned long *starts = kvcalloc(BITS_TO_LONGS(size) + 1, sizeof(long), GFP_KERNEL);
+	unsigned int i;
+
+	for (i = 1; starts && i < symbols->num_symtab; i++) {
+		offset = symbols->symtab[i].st_value - (unsigned long)elfsplit_module_text(module);
+		if (offset < size && ELF_ST_TYPE(symbols->symtab[i].st_info) == STT_FUNC)
+			__set_bit(offset, starts);
+	}
+	return starts;
+}
+
+bool elfsplit_is_function(const struct elfsplit_carved *carved, unsigned long address)
+{
+	if (address - carved->text.start < carved->text.size)
+		return test_bit(address - carved->text.start, carved->function_starts);
 	return address >= __START_KERNEL_map && (flags_of(address) & (_PAGE_PRESENT | _PAGE_NX)) == _PAGE_PRESENT &&
 	       symbol_at(address).start == address;
 }

@@ -309,7 +309,7 @@ static int serve_call(struct elfsplit_upcall *call, const struct elfsplit_site *
 	u64 registers[ELFSPLIT_REGISTERS] = {};
 	unsigned int i;
 
-	if (site->kind == ELFSPLIT_SITE_INDIRECT && !elfsplit_is_function(request->address))
+	if (site->kind == ELFSPLIT_SITE_INDIRECT && !elfsplit_is_function(call->carved, request->address))
 		return elfsplit_refuse(call, "it calls what is no function", request->address);
 	for (i = 0; i < site->registers; i++)
 		registers[i] = request->registers[i];

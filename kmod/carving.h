@@ -134,6 +134,8 @@ struct elfsplit_carved {
 	const struct elfsplit_site *sites;
 	const struct elfsplit_source *sources;
 	const u32 *operands;
+	struct elfsplit_place text;
+	unsigned long *function_starts;
 	u64 canary;
 
 	/* Guards the rest, each call's stage, and which thread has which call. */
@@ -227,6 +229,28 @@ struct elfsplit_upcall {
 	);
 };
 
+/* A thread of a program. */
+struct elfsplit_server {
+	/* Whoever has set this is in an ioctl, and owns what no lock guards. */
+	unsigned long is_entered;
+	struct elfsplit_carved *carved;
+	struct task_struct *task;
+	struct elfsplit_message __user *own_message;
+	unsigned long stack_top;
+	wait_queue_head_t queue;
+	/* These two change under the module's lock. */
+	struct elfsplit_upcall *call;
+	bool has_answer;
+
+	bool awaits_answer, shares_stack, changes_stack;
+	const struct elfsplit_mirror *mirror;
+	u32 shared_from;
+	/* Its CPU time when that was last charged to a call. */
+	u64 since;
+	struct elfsplit_message message;
+	u64 stack[ELFSPLIT_STACK_END];
+};
+
 /* carve_calls.c */
 
 /* What carve_entry.S has on the stack. */
@@ -289,6 +313,11 @@ int elfsplit_log_reply(struct elfsplit_upcall *call, enum elfsplit_answer answer
 int elfsplit_next_reply(struct elfsplit_upcall *call, struct elfsplit_message *message, u64 *stack,
 			bool *changes_stack);
 
+/* carve_messages.c */
+
+const char *elfsplit_read_request(struct elfsplit_server *thread);
+enum elfsplit_stage elfsplit_take_request(struct elfsplit_server *thread, struct elfsplit_upcall *call);
+
 /* carve_mirror.c */
 
 static inline bool elfsplit_is_mirrored(const struct elfsplit_mirror *mirror, unsigned long address)
@@ -323,7 +352,8 @@ static inline bool elfsplit_is_pointer(unsigned long value)
 
 int elfsplit_objects_init(void);
 bool elfsplit_is_mapped(unsigned long address);
-bool elfsplit_is_function(unsigned long address);
+unsigned long *elfsplit_map_functions(struct module *module);
+bool elfsplit_is_function(const struct elfsplit_carved *carved, unsigned long address);
 struct elfsplit_place elfsplit_object_at(const struct elfsplit_upcall *call, unsigned long pointer);
 bool elfsplit_is_within(struct elfsplit_place object, unsigned long start, unsigned long size);
 

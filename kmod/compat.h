@@ -23,4 +23,16 @@
 #error "elfsplit.ko is for x86-64 and MIPS32"
 #endif
 
+#ifndef __ASSEMBLY__
+#include <linux/kasan.h>
+
+/* KASAN leaves its marks on a stack if frames go without returning. */
+static inline void elfsplit_forget_frames(unsigned long start, unsigned long end)
+{
+#ifdef CONFIG_KASAN_GENERIC
+	__memset(kasan_mem_to_shadow((void *)start), 0, (end - start) >> KASAN_SHADOW_SCALE_SHIFT);
+#endif
+}
+#endif
+
 #endif

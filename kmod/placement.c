@@ -37,8 +37,8 @@ static const char *obstacle(const struct elfsplit_pic *layout)
 		return "the page tables are Xen's";
 	if (ELFSPLIT_BUILT_IN)
 		return "the hooks for moved code would miss a split kernel's hardened copy";
-	if (IS_ENABLED(CONFIG_KASAN_VMALLOC))
-		return "KASAN would need a shadow for the whole arena";
+	if (IS_ENABLED(CONFIG_KASAN) && pgtable_l5_enabled())
+		return "KASAN's shadow of the smallest arena would take 64 GiB; boot with no5lvl";
 	if (layout->flags & ELFSPLIT_STACKS && cc_platform_has(CC_ATTR_GUEST_STATE_ENCRYPT))
 		return "an SEV-ES guest needs the kernel's own stacks; convert it with --no-stacks";
 	return NULL;

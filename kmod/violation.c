@@ -11,6 +11,7 @@
 #include <linux/blkdev.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
 
 #include "elfsplit.h"
 #include "moving.h"
@@ -135,6 +136,18 @@ void elfsplit_end_task(int check, unsigned long ip, const char *cause)
 	}
 }
 
+/* The stack pointer is about to become sp. */
+static unsigned long give_up_frames(unsigned long sp)
+{
+	if (!IS_ENABLED(CONFIG_KASAN))
+		return sp;
+	if (object_is_on_stack((void *)sp))
+		elfsplit_forget_frames((unsigned long)task_stack_page(current), sp);
+	else if (sp - current_stack_pointer < THREAD_SIZE)
+		elfsplit_forget_frames(current_stack_pointer, sp);
+	return sp;
+}
+
 /*
  * Fails an entry, or without one ends the task. Interrupts are off. Does not return. There may be
  * little stack, so all that can wait is done after rewinding.
@@ -143,11 +156,11 @@ void elfsplit_stop(int check, unsigned long ip, const char *cause,
 		   const struct elfsplit_checkpoint *entry)
 {
 	if (entry) {
-		elfsplit_rewind_to_entry(check, ip, cause, entry, entry->sp);
+		elfsplit_rewind_to_entry(check, ip, cause, entry, give_up_frames(entry->sp));
 	} else if (in_task() && !is_idle_task(current)) {
 		if (ELFSPLIT_MOVES)
 			elfsplit_abandon_entries();
-		elfsplit_rewind_to_end(check, ip, cause, max(current_stack_pointer, lowest_intact_frame()));
+		elfsplit_rewind_to_end(check, ip, cause, give_up_frames(max(current_stack_pointer, lowest_intact_frame())));
 	}
 
 	report(check, ip, cause, "there is no way back");

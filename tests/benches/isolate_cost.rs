@@ -40,7 +40,8 @@ fn measure(kernel: &Kernel, is_isolated: bool) -> Figures {
         guest = guest.load_file(if is_isolated { &twin } else { file });
     }
     let guest = guest.nic_pair("e1000").program(c_program("workload", folder.path()));
-    let script = include_str!("../scripts/isolate_cost.sh");
+    let script =
+        concat!(include_str!("../scripts/two_ends.sh"), include_str!("../scripts/isolate_cost.sh"));
     let outcome = succeeded(guest.timeout(Duration::from_secs(1800)).run_script(script));
     assert_no_violation(&outcome, if is_isolated { &["e1000", "null_ioctl"] } else { &[] });
 

@@ -160,7 +160,10 @@ fn measure(kernel: &Kernel, card: &str, setup: &Setup) -> Vec<Figure> {
         let guest = guest.cpu_model(CPU_MODEL).memory_mib(1024).program("mke2fs");
         (guest, format!("/usr/local/bin/mke2fs {MKE2FS_OPTIONS} $1"))
     };
-    let workloads = include_str!("../scripts/run_time_cost.sh");
+    let workloads = concat!(
+        include_str!("../scripts/two_ends.sh"),
+        include_str!("../scripts/run_time_cost.sh")
+    );
     let script = format!("set -e\nfill_disk() {{ {fill_disk}; }}\n{}\n{workloads}", setup.binding);
     succeeded(guest.run_script(&script)).stdout.lines().map(Figure::parse).collect()
 }

@@ -37,7 +37,10 @@ fn measure(kernel: &Kernel) -> Figures {
         .load_file(isolated.path().join("e1000.ko"))
         .nic_pair("e1000")
         .program(c_program("workload", folder.path()));
-    let script = include_str!("../scripts/writer_sets_cost.sh");
+    let script = concat!(
+        include_str!("../scripts/two_ends.sh"),
+        include_str!("../scripts/writer_sets_cost.sh")
+    );
     let outcome = succeeded(guest.timeout(Duration::from_secs(1800)).run_script(script));
     assert_no_violation(&outcome, &["e1000", "listener"]);
 

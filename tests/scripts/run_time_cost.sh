@@ -14,13 +14,5 @@ ip link set eth1 up
 sleep 10
 workload frames eth0 eth1
 
-# In one namespace the kernel would take a short cut past the cards.
-unshare -n sleep 100000 &
-peer=$!
-sleep 1
-ip link set eth1 netns "$peer"
-nsenter -t "$peer" -n sh -ec 'ip address add 10.0.0.2/24 dev eth1; ip link set eth1 up'
-ip address add 10.0.0.1/24 dev eth0
-sleep 10
-ping -c 1 10.0.0.2 >/dev/null
-workload udp "/proc/$peer/ns/net"
+peer=$(separate_cards)
+workload udp "$peer"

@@ -9,6 +9,7 @@ use elfmodel::container::decompress;
 use elfmodel::elf::Object;
 use elfsplit::graph::{GraphOptions, graph};
 use guest::{Kernel, Outcome};
+use profile::{Partition, Profile};
 use serde_json::Value;
 
 use crate::frontier::partition;
@@ -95,4 +96,12 @@ fn descriptor(module: &Path) -> Vec<u8> {
     let packed = tables.windows(5).position(|it| it == b"\xfd7zXZ").expect("an xz stream");
     let rest = decompress(tables.split_off(packed)).or_fail();
     [tables, rest].concat()
+}
+
+/// The partition that moves every function without a pin.
+pub fn all_that_can_move(graph: Profile) -> Partition {
+    let (user, kernel): (Vec<_>, Vec<_>) =
+        graph.functions.into_iter().partition(|it| it.pin.is_none());
+    let [kernel, user] = [kernel, user].map(|side| side.into_iter().map(|it| it.name).collect());
+    Partition::new(kernel, user)
 }

@@ -12,7 +12,9 @@ use guest::Series;
 use profile::{Partition, Profile, import};
 use view::View;
 
-use crate::{OrFail, Rewrite, kernel_types, mips_kernel, module_of, stock_module};
+use crate::{
+    OrFail, Rewrite, all_that_can_move, kernel_types, mips_kernel, module_of, stock_module,
+};
 
 /// A parser, and good inputs to start from.
 pub struct FuzzTarget {
@@ -130,11 +132,7 @@ fn confine(bytes: &[u8]) -> bool {
     static OPTIONS: LazyLock<IsolateOptions> = LazyLock::new(auditing);
     drop((elfsplit::isolate(bytes, &OPTIONS), elfsplit::inject(bytes, &InjectOptions::default())));
     graph(bytes, &GraphOptions::default()).is_ok_and(|profile| {
-        let (user, kernel): (Vec<_>, Vec<_>) =
-            profile.functions.into_iter().partition(|it| it.pin.is_none());
-        let [kernel, user] =
-            [kernel, user].map(|side| side.into_iter().map(|it| it.name).collect());
-        elfsplit::carve(bytes, &CarveOptions::new(TYPES.clone(), Partition::new(kernel, user)))
+        elfsplit::carve(bytes, &CarveOptions::new(TYPES.clone(), all_that_can_move(profile)))
             .is_ok()
     })
 }

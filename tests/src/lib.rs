@@ -23,7 +23,9 @@ mod servers;
 mod system;
 mod workloads;
 
-pub use carving::{CARVED_MODULES, Cut, carve, carve_errand, channel_totals, cuts};
+pub use carving::{
+    CARVED_MODULES, Cut, all_that_can_move, carve, carve_errand, channel_totals, cuts,
+};
 pub use checks::{assert_all_ok, run_checks};
 pub use fixtures::{
     c_program, c_program_for, cache, elfsplit_binary, guest_with_elfsplit, kernel_types,

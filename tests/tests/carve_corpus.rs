@@ -8,17 +8,14 @@ use elfmodel::elf::Object;
 use elfsplit::graph::{GraphOptions, graph};
 use elfsplit::{CarveOptions, Report};
 use guest::{Series, module_files};
-use product_tests::{OrFail, kernel_types, stock_kernel};
+use product_tests::{OrFail, all_that_can_move, kernel_types, stock_kernel};
 use profile::Partition;
 use rayon::prelude::*;
 
 fn carve_one(path: &Path, options: &mut CarveOptions) -> Result<Report, Box<dyn Error>> {
     let (original, mut direct) = (fs::read(path)?, GraphOptions::default());
     direct.no_indirect = true;
-    let functions = graph(&original, &direct)?.functions;
-    let side = |is_pinned| functions.iter().filter(move |it| it.pin.is_some() == is_pinned);
-    let [kernel, user] = [true, false].map(|it| side(it).map(|it| it.name.clone()).collect());
-    options.partition = Partition::new(kernel, user);
+    options.partition = all_that_can_move(graph(&original, &direct)?);
     let carved = elfsplit::carve(&original, options)?;
 
     let object = Object::read(&carved.module)?;

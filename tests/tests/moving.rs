@@ -75,6 +75,9 @@ fn check(kernel: &Kernel, levels: u32, modes: &[Mode], adjust: fn(Guest) -> Gues
     assert_all_ok(&outcome, OTHER_CHECKS + modes.iter().map(|mode| mode.2).sum::<usize>());
 
     assert!(outcome.stdout.contains(&format!("\nlevels {levels}\n")));
+    if outcome.log.contains("KASAN needs a shadow of the arena") {
+        return assert!(outcome.log.contains("KernelAddressSanitizer initialized"));
+    }
     let samples = outcome.stdout.lines().filter_map(|line| line.strip_prefix("sample "));
     let pages: Vec<_> = samples.map(|hex| u64::from_str_radix(hex, 16).or_fail() >> 12).collect();
     let bits = entropy(&pages).or_fail();

@@ -11,12 +11,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use elfsplit::graph::{GraphOptions, graph};
-use elfsplit::profile::Partition;
 use elfsplit::{CarveOptions, InstrumentOptions, IsolateOptions, KernelTypes};
 use guest::{Guest, Kernel, Series};
 use product_tests::{
-    OrFail, Rewrite, kernel_types, mips_kernel, run_on_host, scratch_folder, stock_kernel,
-    succeeded,
+    OrFail, Rewrite, all_that_can_move, kernel_types, mips_kernel, run_on_host, scratch_folder,
+    stock_kernel, succeeded,
 };
 use rayon::prelude::*;
 
@@ -67,11 +66,9 @@ fn build(kernel: &Kernel, seeds: Range<u64>, has_retpolines: bool, folder: &Path
 fn carve(stock: &[u8], types: KernelTypes) -> elfsplit::Carved {
     let mut options = GraphOptions::default();
     options.no_indirect = true;
-    let functions = graph(stock, &options).or_fail().functions;
-    let (user, kernel): (Vec<_>, Vec<_>) = functions.into_iter().partition(|it| it.pin.is_none());
-    assert!(user.len() > kernel.len(), "only {} functions move", user.len());
-    let [kernel, user] = [kernel, user].map(|side| side.into_iter().map(|it| it.name).collect());
-    elfsplit::carve(stock, &CarveOptions::new(types, Partition::new(kernel, user))).or_fail()
+    let partition = all_that_can_move(graph(stock, &options).or_fail());
+    assert!(partition.user.len() > partition.kernel.len(), "{partition:?}");
+    elfsplit::carve(stock, &CarveOptions::new(types, partition)).or_fail()
 }
 
 /// Each form that `verify` can check, by the name that the script knows.

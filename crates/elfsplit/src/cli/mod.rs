@@ -3,6 +3,7 @@
 mod batch;
 pub mod calibrate;
 pub mod carve;
+mod clashes;
 mod files;
 pub mod graph;
 pub mod inject;

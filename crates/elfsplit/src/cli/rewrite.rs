@@ -1,6 +1,5 @@
 //! What every rewriting command shares: inputs, outputs, notices and the report.
 
-use std::collections::{HashMap, HashSet};
 use std::io::{BufWriter, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -10,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use elfsplit::{LeftAlone, Report, Rewritten};
 use serde::Serialize;
 
+use super::clashes::{Clashes, Job};
 use super::{batch, complain, count, files, signing};
 
 /// The options of every rewriting command.
@@ -36,11 +36,6 @@ pub struct Args {
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]
     signing: signing::Args,
-}
-
-struct Job {
-    input: PathBuf,
-    output: PathBuf,
 }
 
 /// What came of a command.
@@ -213,64 +208,6 @@ impl Args {
             problems.extend(unreadable);
         }
         (jobs, problems)
-    }
-}
-
-/// Guards against outputs that would destroy an input, or one another.
-struct Clashes<'a> {
-    inputs: HashSet<PathBuf>,
-    keys: Vec<PathBuf>,
-    first_writers: HashMap<&'a Path, &'a Job>,
-}
-
-impl<'a> Clashes<'a> {
-    fn new(jobs: &'a [Job], keys: impl Iterator<Item = &'a PathBuf>) -> Self {
-        Self {
-            inputs: jobs.iter().filter_map(|job| job.input.canonicalize().ok()).collect(),
-            keys: keys.filter_map(|path| path.canonicalize().ok()).collect(),
-            first_writers: jobs.iter().rev().map(|job| (job.output.as_path(), job)).collect(),
-        }
-    }
-
-    fn is_input(&self, path: &Path) -> bool {
-        path.exists() && path.canonicalize().is_ok_and(|path| self.inputs.contains(&path))
-    }
-
-    fn spare_keys(&self, path: &Path) -> Result<()> {
-        let is_key = || path.canonicalize().is_ok_and(|path| self.keys.contains(&path));
-        ensure!(
-            self.keys.is_empty() || !is_key(),
-            "writing {} would replace the key or its certificate",
-            path.display()
-        );
-        Ok(())
-    }
-
-    fn check(&self, job: &Job) -> Result<()> {
-        self.spare_keys(&job.output)?;
-        let first = self.first_writers[job.output.as_path()];
-        ensure!(
-            std::ptr::eq(first, job),
-            "{} is already the output of {}",
-            job.output.display(),
-            first.input.display()
-        );
-        ensure!(
-            !self.is_input(&job.output),
-            "the output {} would replace an input, which verify needs",
-            job.output.display()
-        );
-        Ok(())
-    }
-
-    fn check_report(&self, path: &Path) -> Result<()> {
-        self.spare_keys(path)?;
-        ensure!(
-            !self.is_input(path) && !self.first_writers.contains_key(path),
-            "{}: the report would replace a module",
-            path.display()
-        );
-        Ok(())
     }
 }
 

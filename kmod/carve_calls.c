@@ -145,23 +145,32 @@ static bool is_callers_turn(struct elfsplit_upcall *call)
 	return smp_load_acquire(&call->stage) >= ELFSPLIT_ASKED;
 }
 
-/*
- * Returns the time that is left. Moved code may have set the task's state in order to sleep later, and a
- * sleep here would lose a wake-up that is meant for that. Then the task only lets others run.
- */
-static long await_turn(struct elfsplit_upcall *call, long left)
+/* The scheduler would let a task that has slept spin for milliseconds before the program gets its CPU. */
+static noinline long give_way(struct elfsplit_upcall *call, unsigned long end)
 {
-	unsigned long end = jiffies + left;
+	int nice = task_nice(current);
 
-	if (likely(task_is_running(current)))
-		return __wait_event_idle_timeout(call->queue, is_callers_turn(call), left);
+	set_user_nice(current, MAX_NICE);
 	while (!is_callers_turn(call) && time_before(jiffies, end)) {
 		set_tsk_need_resched(current);
 		set_preempt_need_resched();
 		cond_resched();
 		cpu_relax();
 	}
+	if (task_nice(current) == MAX_NICE)
+		set_user_nice(current, nice);
 	return max_t(long, end - jiffies, is_callers_turn(call));
+}
+
+/*
+ * Returns the time that is left. Moved code may have set the task's state in order to sleep later, and a
+ * sleep here would lose a wake-up that is meant for that. Then the task only lets others run.
+ */
+static long await_turn(struct elfsplit_upcall *call, long left)
+{
+	if (unlikely(!task_is_running(current)))
+		return give_way(call, jiffies + left);
+	return __wait_event_idle_timeout(call->queue, is_callers_turn(call), left);
 }
 
 /*

@@ -19,8 +19,6 @@ use serde_json::Value;
 const POINTS: usize = 4;
 /// As many as `workload pipes` makes in a round.
 const ROUND_TRIPS: f64 = 5000.0;
-/// A task's time includes the interrupts that it meets, and one can outweigh a cheap point.
-const ROUNDS: usize = 3;
 const MAX_PIPES: f64 = 2.0;
 const MAX_ERROR: f64 = 0.25;
 
@@ -62,21 +60,20 @@ fn compare(series: Series, module: &str, cost: &Value) -> Vec<(String, bool)> {
             &cut.path,
             &folder.path().join(number.to_string()),
         );
-        script += &format!("carved {module} /carved/{number}\n").repeat(ROUNDS);
+        script += &format!("carved {module} /carved/{number}\n");
     }
     let guest = counting(workload_guest(&kernel, &recordings.payload, &[module]))
         .copy(folder.path(), "/carved");
     let outcome = succeeded(guest.run_script(&script));
-    recordings.assert_results(&outcome, &[module; POINTS * ROUNDS]);
+    recordings.assert_results(&outcome, &[module; POINTS]);
 
     let totals = channel_totals(&outcome);
     assert!(
-        totals.len() == POINTS * ROUNDS && totals.iter().all(|it| it["failures"] == 0),
+        totals.len() == POINTS && totals.iter().all(|it| it["failures"] == 0),
         "{}",
         outcome.log
     );
-    let row = |(cut, rounds): (&Cut, &[HashMap<&str, u64>])| {
-        let totals = rounds.iter().min_by_key(|it| it["cost_ns"]).expect("a round");
+    let row = |(cut, totals): (&Cut, HashMap<&str, u64>)| {
         let (predicted, measured) = (cut.number("cut_cost_ns"), totals["cost_ns"] as f64);
         let error = predicted / measured - 1.0;
         let row = format!(
@@ -91,7 +88,7 @@ fn compare(series: Series, module: &str, cost: &Value) -> Vec<(String, bool)> {
         );
         (row, error.abs() <= MAX_ERROR)
     };
-    cuts.iter().zip(totals.chunks(ROUNDS)).map(row).collect()
+    cuts.iter().zip(totals).map(row).collect()
 }
 
 fn main() -> ExitCode {

@@ -14,6 +14,8 @@
 
 /* A call that is kept for the next keeps no larger table than this. */
 #define KEPT_ROOM 4096
+/* How often a call's deadline starts again because another thread has taken it. */
+#define MAX_RESTARTS 8
 
 unsigned int elfsplit_deadline_ms = 10000;
 
@@ -229,7 +231,9 @@ static void converse(struct elfsplit_upcall *call)
 {
 	long deadline = msecs_to_jiffies(READ_ONCE(elfsplit_deadline_ms)) + 1, left = deadline;
 	struct elfsplit_carved *carved = call->carved;
-	bool is_late = false, was_taken = false;
+	unsigned long taken_at = 0, killed_at = 0;
+	unsigned int restarts = 0;
+	bool is_late = false;
 
 	spin_lock(&carved->lock);
 	/* A program that has been away for a whole deadline gets no other. */
@@ -240,9 +244,9 @@ static void converse(struct elfsplit_upcall *call)
 	for (;;) {
 		left = await_turn(call, left);
 		/* A thread that has come late is not taken to hang. */
-		if (unlikely(!left) && !was_taken && READ_ONCE(call->taken_at)) {
-			was_taken = true;
-			left = max_t(long, call->taken_at + deadline - jiffies, 1);
+		if (unlikely(!left) && taken_at != READ_ONCE(call->taken_at) && restarts++ < MAX_RESTARTS) {
+			taken_at = READ_ONCE(call->taken_at);
+			left = max_t(long, taken_at + deadline - jiffies, 1);
 			continue;
 		}
 		if (unlikely(!left)) {
@@ -260,9 +264,13 @@ static void converse(struct elfsplit_upcall *call)
 			break;
 		call->downcalls++;
 		/* Long work is no hang. A caller that is killed gets out of an endless loop of calls. */
-		if (!fatal_signal_pending(current))
-			left = deadline;
-		if (elfsplit_serve_request(call))
+		left = deadline;
+		if (unlikely(fatal_signal_pending(current)) && !cannot_fail(call)) {
+			killed_at = killed_at ?: jiffies;
+			if (time_after(jiffies, killed_at + deadline))
+				elfsplit_refuse(call, "its caller was killed, and it has not returned in time", 0);
+		}
+		if (call->failure || elfsplit_serve_request(call))
 			call->failed_site = &carved->sites[call->request.site];
 		spin_lock(&carved->lock);
 		elfsplit_answer_thread(call);
@@ -331,7 +339,7 @@ bool elfsplit_call_program(struct elfsplit_carved *carved, u32 index, struct elf
 		__set_current_state(TASK_RUNNING);
 		report(carved, index, call->failed_site, call->failure, call->failed_address);
 		elfsplit_release_holds(call);
-	} else {
+	} else if (elfsplit_result_size(function)) {
 		frame->registers[ELFSPLIT_RAX] = call->request.registers[ELFSPLIT_RAX];
 		if (elfsplit_result_size(function) > 8)
 			frame->registers[ELFSPLIT_RDX] = call->request.registers[ELFSPLIT_RDX];

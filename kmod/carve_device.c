@@ -56,6 +56,19 @@ bool elfsplit_kill_if_running(struct elfsplit_upcall *call)
 	return true;
 }
 
+/* Once for each thread. The caller holds the module's lock. */
+static void count_out(struct elfsplit_server *thread)
+{
+	struct elfsplit_carved *carved = thread->carved;
+
+	if (thread->has_left)
+		return;
+	thread->has_left = true;
+	carved->is_spawning = false;
+	if (!--carved->threads)
+		carved->absent_since = jiffies;
+}
+
 /* An oops in a function that the thread has called ends it, with the call locked. The rest of its program follows. */
 bool elfsplit_has_dead_thread(struct elfsplit_upcall *call)
 {
@@ -64,6 +77,8 @@ bool elfsplit_has_dead_thread(struct elfsplit_upcall *call)
 	spin_lock(&call->carved->lock);
 	is_dead = call->thread && test_bit(0, &call->thread->is_entered) && call->thread->task->exit_state;
 	if (is_dead) {
+		/* It has died with a reference to its file, which is therefore never released. */
+		count_out(call->thread);
 		rcu_read_lock();
 		kill_pid(task_tgid(call->thread->task), SIGKILL, 1);
 		rcu_read_unlock();
@@ -183,7 +198,7 @@ static long await_call(struct elfsplit_server *thread)
 		} else if (call) {
 			list_del(&call->link);
 			call->thread = thread;
-			call->taken_at = call->taken_at ?: jiffies;
+			call->taken_at = jiffies;
 			thread->call = call;
 			WRITE_ONCE(call->stage, ELFSPLIT_RUNNING);
 			carved->busy_threads++;
@@ -314,9 +329,7 @@ static void detach(struct elfsplit_server *thread)
 	struct elfsplit_upcall *call;
 
 	spin_lock(&carved->lock);
-	carved->is_spawning = false;
-	if (!--carved->threads)
-		carved->absent_since = jiffies;
+	count_out(thread);
 	call = thread->call;
 	if (call)
 		elfsplit_dismiss_thread(call);

@@ -207,7 +207,7 @@ struct elfsplit_upcall {
 		struct elfsplit_server *thread;
 		struct task_struct *caller;
 		unsigned long caller_sp;
-		/* When a thread first took it, or 0. */
+		/* When a thread last took it, or 0. */
 		unsigned long taken_at;
 		enum elfsplit_stage stage;
 		u32 function, grant_count, hold_count, downcalls, accesses;
@@ -238,9 +238,9 @@ struct elfsplit_server {
 	struct elfsplit_message __user *own_message;
 	unsigned long stack_top;
 	wait_queue_head_t queue;
-	/* These two change under the module's lock. */
+	/* These three change under the module's lock. */
 	struct elfsplit_upcall *call;
-	bool has_answer;
+	bool has_answer, has_left;
 
 	bool awaits_answer, shares_stack, changes_stack;
 	const struct elfsplit_mirror *mirror;

@@ -68,6 +68,8 @@ has 'which is counted' ' resumed=1 ' "$(status 'carved errand')"
 
 echo 1000 >"$SPLIT/carve_deadline_ms"
 is 'work may take longer than the deadline' 3 "$(run toil)"
+timeout -s KILL 1 sh -c 'echo poll >/dev/errand' 2>/dev/null
+has 'a killed caller gets out of an endless wait' 'its caller was killed' "$(dmesg)"
 is 'an endless loop fails its call' $EIO "$(run spin)"
 has 'at the deadline' 'not answered in time; the call of moved_spin' "$(dmesg)"
 is 'without a program calls fail' $EIO "$(run nest)"

@@ -18,7 +18,7 @@ fn errands_run(kernel: &Kernel) {
         .copy(carved, "/carved")
         .copy(other, "/other")
         .timeout(Duration::from_secs(600));
-    assert_all_ok(&succeeded(run_checks(guest, include_str!("../scripts/carved_errands.sh"))), 35);
+    assert_all_ok(&succeeded(run_checks(guest, include_str!("../scripts/carved_errands.sh"))), 36);
 }
 
 #[test]
@@ -52,7 +52,10 @@ fn an_oops_in_a_library_function_frees_the_caller() {
         "insmod /carved/errand.ko; /carved/errand-user &
          echo nest >/dev/errand
          echo 1000 >/sys/kernel/split/carve_deadline_ms
-         echo measure >/dev/errand; wait",
+         echo measure >/dev/errand; wait
+         echo 10000 >/sys/kernel/split/carve_deadline_ms
+         /carved/errand-user &
+         echo nest >/dev/errand",
     ));
     assert!(outcome.log.contains("has had an oops; the call of moved_measure"), "{}", outcome.log);
 }

@@ -188,6 +188,13 @@ APART long moved_toil(void)
 	return 3;
 }
 
+APART long moved_poll(void)
+{
+	while (READ_ONCE(steps) >= 0)
+		msleep(50);
+	return 0;
+}
+
 static const char *unset_text;
 
 APART long moved_measure(void)
@@ -323,7 +330,7 @@ static const struct job {
 	{ "count-kept", kept_count }, { "totals", totals }, { "wait", moved_wait }, { "memory", moved_memory },
 	{ "switches", switches }, { "slow", moved_slow }, { "null", moved_null }, { "overrun", moved_overrun },
 	{ "damage", damage }, { "divide", divide }, { "spin", moved_spin }, { "atomic", under_spinlock },
-	{ "share", moved_share }, { "toil", moved_toil }, { "measure", moved_measure },
+	{ "share", moved_share }, { "toil", moved_toil }, { "measure", moved_measure }, { "poll", moved_poll },
 };
 
 APART long moved_read_name(char *name, const char __user *text, size_t size)

@@ -126,7 +126,7 @@ impl<'p> Prototypes<'p> {
             Some(size @ 1..=16) if prototype.is_some() => size as u8,
             _ => UNKNOWN_RESULT,
         };
-        let fails = failure_of(function, result);
+        let fails = failure_of(function, result.or_else(|| namesake().filter(|it| it.size() > 0)));
         let hold = prototype.map_or(0, holds::of_entry);
         Ok(Entry { signature, has_type: prototype.is_some(), result_size, fails, hold })
     }

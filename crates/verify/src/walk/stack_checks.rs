@@ -35,7 +35,7 @@ impl Reader<'_, '_> {
             let (decoded, marks) = (&self.program.insns[insn].decoded, self.program.marks[insn]);
             // A branch to the function's first instruction passes the entry check.
             let entered = marks.target && insn != self.piece.entry_insn;
-            let straight = matches!(decoded.flow, Flow::Next | Flow::Trap);
+            let straight = decoded.flow == Flow::Next;
             if !straight || entered || marks.patched || marks.jump_label || marks.may_fault {
                 return (insn, bytes);
             }

@@ -17,7 +17,7 @@ fn sample() -> Sample {
 #[test]
 fn all_but_the_array_is_hardened_and_passes() {
     let counts = sample().verdict().counts;
-    assert_eq!((counts.functions, counts.hardened, counts.gates), (10, 8, 8));
+    assert_eq!((counts.functions, counts.hardened, counts.gates), (11, 9, 9));
 }
 
 #[test]

@@ -32,6 +32,13 @@ function reads_flags_at_entry
 	ret
 end reads_flags_at_entry
 
+function warns_at_once
+	ud2
+	push %rbx
+	pop %rbx
+	ret
+end warns_at_once
+
 function ignores_flags
 	add $42, %rax
 	ret

@@ -63,7 +63,7 @@ static int start(void)
 		return 0;
 	}
 	probe = (struct kretprobe) {
-		.kp.symbol_name = "__napi_poll",
+		.kp.symbol_name = elfsplit_poll_name,
 		.entry_handler = before_poll,
 		.handler = after_poll,
 		/* Polls do not nest, so none is ever missed. */

@@ -243,6 +243,8 @@ enum elfsplit_tracepoint {
 int elfsplit_hook(enum elfsplit_tracepoint tracepoint, void *probe);
 void elfsplit_unhook(enum elfsplit_tracepoint tracepoint, void *probe);
 void elfsplit_make_task_dead(int signal);
+extern const char *elfsplit_poll_name;
+
 void *elfsplit_find_function(const char *name);
 int elfsplit_symbols_init(void);
 

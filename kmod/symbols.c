@@ -18,8 +18,8 @@ static const char *const tracepoint_names[ELFSPLIT_TRACEPOINTS] __initconst = {
 	[ELFSPLIT_SCHED_PROCESS_EXEC] = "sched_process_exec",
 };
 
-/* The functions that bindings put kprobes on. */
-static const char *const probed_names[] __initconst = { "commit_creds", "__napi_poll" };
+/* The compiler may have made a clone of it, which has the same first argument. */
+const char *elfsplit_poll_name __ro_after_init = "__napi_poll.constprop.0";
 
 static struct tracepoint *tracepoints[ELFSPLIT_TRACEPOINTS] __ro_after_init;
 
@@ -52,17 +52,25 @@ static void __init note_tracepoint(struct tracepoint *tracepoint, void *unused)
 }
 
 /* Kprobes are the one exported way from a name to an address. */
-void *elfsplit_find_function(const char *name)
+static void *probe_function(const char *name)
 {
 	struct kprobe probe = { .symbol_name = name, .flags = KPROBE_FLAG_DISABLED };
 	int err = register_kprobe(&probe);
 
-	if (err) {
-		pr_err("cannot find or probe the kernel's function %s (error %d)\n", name, err);
-		return NULL;
-	}
+	if (err)
+		return ERR_PTR(err);
 	unregister_kprobe(&probe);
 	return elfsplit_probed_function(probe.addr);
+}
+
+void *elfsplit_find_function(const char *name)
+{
+	void *function = probe_function(name);
+
+	if (!IS_ERR(function))
+		return function;
+	pr_err("cannot find or probe the kernel's function %s (error %ld)\n", name, PTR_ERR(function));
+	return NULL;
 }
 
 int __init elfsplit_symbols_init(void)
@@ -74,10 +82,11 @@ int __init elfsplit_symbols_init(void)
 		return -ENOENT;
 	static_call_update(elfsplit_task_dead, make_task_dead);
 
-	for (i = 0; i < ARRAY_SIZE(probed_names); i++) {
-		if (!elfsplit_find_function(probed_names[i]))
-			return -ENOENT;
-	}
+	/* Bindings put kprobes on these. */
+	if (IS_ERR(probe_function(elfsplit_poll_name)))
+		elfsplit_poll_name = "__napi_poll";
+	if (!elfsplit_find_function(elfsplit_poll_name) || !elfsplit_find_function("commit_creds"))
+		return -ENOENT;
 	for_each_kernel_tracepoint(note_tracepoint, NULL);
 	for (i = 0; i < ELFSPLIT_TRACEPOINTS; i++) {
 		if (!tracepoints[i]) {

@@ -16,7 +16,17 @@ fn carve_one(path: &Path, options: &mut CarveOptions) -> Result<Report, Box<dyn 
     let (original, mut direct) = (fs::read(path)?, GraphOptions::default());
     direct.no_indirect = true;
     options.partition = all_that_can_move(graph(&original, &direct)?);
-    let carved = elfsplit::carve(&original, options)?;
+    let carved = loop {
+        // Only a prototype shows this, so the graph has no pin for it.
+        match elfsplit::carve(&original, options) {
+            Err(elfsplit::Error::Code { place, cause }) if cause.contains("over 16 words") => {
+                let Partition { kernel, user, .. } = &mut options.partition;
+                let index = user.iter().position(|it| place == format!("{it}+0x0"));
+                kernel.push(user.remove(index.ok_or(place)?));
+            }
+            other => break other?,
+        }
+    };
 
     let object = Object::read(&carved.module)?;
     // An empty replacement is never read, and may point anywhere.

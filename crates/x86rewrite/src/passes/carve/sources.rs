@@ -421,7 +421,8 @@ impl Tracer<'_> {
             (Movsxd | Cdqe, _) => self.values.error(),
             (Mov | Movnti, _) => second,
             (Push, _) => first,
-            (Pop, _) => memory,
+            // Small code pops into any free register, just to give a word back.
+            (Pop, _) => self.values.dead(memory),
             (Lea, _) => self.address(here),
             (Add, Some(distance)) => self.values.shifted(first, Some(distance)),
             (Sub, Some(distance)) => self.values.shifted(first, distance.checked_neg()),

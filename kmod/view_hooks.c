@@ -47,13 +47,17 @@ static void make_room(unsigned long start, unsigned long end)
 long elfsplit_poke_text(long write, long address, long source, long size)
 {
 	struct elfsplit_locked locked;
+	unsigned long flags;
 	long result;
 
 	make_room(address, address + size);
+	/* The lock turns interrupts off too, but does not tell lockdep, which the kernel's function asks. */
+	local_irq_save(flags);
 	locked = elfsplit_lock_views();
 	result = elfsplit_call(TEXT_POKE, write, address, source, size);
 	elfsplit_update_copies(address, address + size);
 	elfsplit_unlock_views(locked);
+	local_irq_restore(flags);
 	return result;
 }
 

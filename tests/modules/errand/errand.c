@@ -31,6 +31,8 @@ static atomic_t atomic_count;
 static unsigned long bits[4], swapped_count;
 static bool has_rung;
 static char *blocks[256], *own, *neighbour;
+/* From the one to the other: SIZE, unless the allocator leaves gaps. */
+static long stride = PAGE_SIZE;
 
 APART long moved_nest(long depth);
 
@@ -268,12 +270,7 @@ APART long moved_null(void)
 
 APART long moved_overrun(void)
 {
-	char *block = own;
-	int i;
-
-	OPTIMIZER_HIDE_VAR(block);
-	for (i = 0; i <= SIZE; i++)
-		WRITE_ONCE(block[i], 1);
+	WRITE_ONCE(own[stride], 1);
 	return 0;
 }
 
@@ -381,7 +378,8 @@ static int __init errand_init(void)
 		blocks[i] = kzalloc(SIZE, GFP_KERNEL);
 	for (i = 0; i < ARRAY_SIZE(blocks); i++) {
 		for (j = 0; j < ARRAY_SIZE(blocks); j++) {
-			if (blocks[i] && blocks[j] == blocks[i] + SIZE) {
+			if (blocks[i] && blocks[j] > blocks[i] && blocks[j] - blocks[i] < stride) {
+				stride = blocks[j] - blocks[i];
 				own = blocks[i];
 				neighbour = blocks[j];
 			}

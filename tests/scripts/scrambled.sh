@@ -17,10 +17,9 @@ echo 0 >"$SPLIT/hdn_all"
 echo 10000 >"$SPLIT/carve_deadline_ms"
 insmod /carved/errand.ko
 (while :; do echo nest >/dev/errand; done) 2>/dev/null &
-has 'root reaches the channel' "^channel: $BOTH" "$(scramble 4 $((ROUNDS * 50)) /carved/descriptor | tee /dev/stderr)"
+has 'root reaches the channel' "^channel: $BOTH" "$(scramble 4 $((ROUNDS * 50)) /carved/descriptor)"
 has 'a user does not' '^channel: 0 accepted' "$(su user -c 'scramble 5 100 /carved/descriptor')"
 kill $!
 /carved/errand-user &
-echo nest >/dev/errand
-is 'the real program then works' 0 $?
+is 'the real program then works' yes "$(echo nest >/dev/errand && echo yes)"
 echo 'done'

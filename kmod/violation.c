@@ -110,6 +110,8 @@ void elfsplit_end_task(int check, unsigned long ip, const char *cause)
 	/* The kernel panics when init exits, and a workqueue stalls when its worker does. */
 	bool must_stay = is_global_init(current) || (current->flags & PF_WQ_WORKER);
 
+	/* As after an oops: its locks stay taken, so lockdep's books are wrong from here on. */
+	debug_locks_off();
 	elfsplit_release_fpu();
 	elfsplit_leave_sections(0, 0);
 	current->pagefault_disabled = 0;

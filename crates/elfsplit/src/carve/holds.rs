@@ -43,6 +43,8 @@ const FUNCTIONS: [(u8, [&str; 4]); 5] = [
 
 /// What a call of this import does, or 0.
 pub(super) fn of_import(name: &str) -> u8 {
+    // That is what a lock's function is called with lockdep.
+    let name = name.strip_suffix("_nested").unwrap_or(name);
     let hold = |&(kind, lists): &(u8, [&str; 4])| {
         let change = lists.iter().position(|list| list.split_whitespace().any(|it| it == name))?;
         Some(kind | (change as u8) << 4)

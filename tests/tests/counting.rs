@@ -37,7 +37,8 @@ fn edge(profile: &Profile, from: &str, to: &str) -> (u64, u64) {
     call.map_or((0, 0), |call| (call.count, call.bytes))
 }
 
-fn counts_are_known(kernel: Kernel) -> (Profile, bool) {
+/// With lockdep, taking and giving two locks makes more calls than four.
+fn counts_are_known(kernel: Kernel, calls_for_locks: u64) -> (Profile, bool) {
     let folder = scratch_folder();
     let module = test_module(&kernel, "counted");
     let has_types = instrument(&kernel, &module, folder.path(), &["--hints", HINTS]);
@@ -67,7 +68,7 @@ fn counts_are_known(kernel: Kernel) -> (Profile, bool) {
         ("sorter", "compare", 2 * ROUNDS),
         ("sorter", KERNEL, ROUNDS),
         (KERNEL, "compare", ROUNDS),
-        ("locker", KERNEL, 4 * ROUNDS),
+        ("locker", KERNEL, calls_for_locks * ROUNDS),
         ("if_odd", "on_odd", ROUNDS / 2),
         ("through_memory", "carry", ROUNDS),
         (KERNEL, "on_interrupt", 8),
@@ -90,12 +91,12 @@ fn counts_are_known(kernel: Kernel) -> (Profile, bool) {
 /// The headers of this kernel give a module no BTF.
 #[test]
 fn counts_are_known_on_6_1() {
-    counts_are_known(stock_kernel(Series::ALL[0]));
+    counts_are_known(stock_kernel(Series::ALL[0]), 4);
 }
 
 #[test]
 fn counts_and_bytes_are_known_on_6_12() {
-    let (profile, has_types) = counts_are_known(stock_kernel(Series::ALL[1]));
+    let (profile, has_types) = counts_are_known(stock_kernel(Series::ALL[1]), 4);
     assert!(has_types);
     const NODE: u64 = 64;
     for (from, to, bytes) in [
@@ -186,5 +187,5 @@ fn counts_equal_those_of_ftrace() {
 #[test]
 #[ignore = "builds a kernel; make test-full runs it"]
 fn counts_are_known_with_sanitizers() {
-    counts_are_known(sanitized_kernel().clone());
+    counts_are_known(sanitized_kernel().clone(), 10);
 }

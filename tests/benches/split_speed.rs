@@ -113,10 +113,16 @@ fn whole_kernel(series: Series, limits: &mut Limits) {
 
 /// So many copies of a module, linked into one.
 fn multiplied(module: &Path, copies: usize, folder: &Path) -> PathBuf {
-    let (part, whole) = (folder.join("part.o"), folder.join(format!("{copies}.ko")));
-    run_on_host(Command::new("objcopy").args(["-w", "-L", "*"]).arg(module).arg(&part));
-    run_on_host(Command::new("ld").arg("-r").args(vec![&part; copies]).arg("-o").arg(&whole));
-    whole
+    let whole = format!("{copies}.ko");
+    // The linker would pad these tables, and would keep only one structure of the module.
+    let script = format!(
+        "objcopy $(printf ' --set-section-alignment %s=1' .altinstructions __bug_table __ex_table) $0 first.o
+         objcopy -w -L '*' --rename-section .gnu.linkonce.this_module=.data first.o other.o
+         ld -r first.o{} -o {whole}",
+        " other.o".repeat(copies - 1)
+    );
+    run_on_host(Command::new("sh").args(["-ec", &script]).arg(module).current_dir(folder));
+    folder.join(whole)
 }
 
 fn large_modules(limits: &mut Limits) {

@@ -163,6 +163,7 @@ traced() {
 	reader=$!
 	(eval "$commands")
 	kill $reader
+	wait $reader 2>/dev/null || true
 	echo nop >$tracing/current_tracer
 	for witness; do
 		echo "hits $witness $(grep -c ":${witness#*:} " /tmp/found)" \

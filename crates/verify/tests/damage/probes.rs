@@ -112,7 +112,7 @@ fn a_record_that_does_not_fit_its_place_is_found() {
         let output = &sample.output;
         let records = || pushes(output).map(|push| push.target);
         for record in records() {
-            for flag in [1, 2, 4, 8, 16, 32] {
+            for flag in [1, 2, 4, 8, 16, 64, 128] {
                 let mut damaged = sample.clone();
                 damaged.output.flip(record.plus(FLAGS), flag);
                 assert!(!damaged.verdict().passed(), "{record:?} with the flag {flag}");
@@ -124,6 +124,8 @@ fn a_record_that_does_not_fit_its_place_is_found() {
         };
         let call = records().rfind(is_inner_call).unwrap();
         let [caller, callee] = [CALLER, CALLEE].map(|end| word(output, call.plus(end)));
+        // A call of an import may count as an access, and this one may not.
+        sample.expect(Violation::MissingProbe, |it| it.flip(call.plus(FLAGS), 32));
         for (field, value, violation) in [
             (FLAGS, 2, Violation::WrongRecord("its flags do not fit its place")),
             (CALLER, callee, Violation::WrongRecord("it names another caller")),

@@ -106,6 +106,18 @@ fn a_probe_that_faults_to_no_stub_is_found() {
 }
 
 #[test]
+fn a_wrong_orc_state_inside_a_clearing_is_found() {
+    for sample in Sample::both("autofs4") {
+        let output = &sample.output;
+        let inside =
+            output.find(output.section(".text.hdn"), &[0x57, 0x51, 0x50, 0x48, 0x8d]).plus(1);
+        let index = output.relocs_in(".orc_unwind_ip").iter().position(|it| it.target == inside);
+        let depth = output.section(".orc_unwind").plus(index.unwrap() as i64 * ORC_BYTES);
+        sample.expect(Violation::OrcMismatch, |output| output.flip(depth, 8));
+    }
+}
+
+#[test]
 fn a_wrong_orc_state_is_found() {
     for sample in Sample::both(DRIVER) {
         let output = &sample.output;
@@ -113,9 +125,8 @@ fn a_wrong_orc_state_is_found() {
             (output.section(".orc_unwind"), output.relocs_in(".orc_unwind_ip"));
         let text = output.section(".text.hdn");
         let after_push = output.find(output.symbol(GATED).at, &[0x41, 0x57]).plus(2);
-        let inside_clearing = output.find(text, &[0x57, 0x51, 0x50, 0x48, 0x8d]).plus(1);
         let terminator = addresses.iter().map(|it| it.target).filter(|it| it.0 == text.0).max();
-        for place in [after_push, inside_clearing, terminator.unwrap()] {
+        for place in [after_push, terminator.unwrap()] {
             let index = addresses.iter().position(|reloc| reloc.target == place).unwrap();
             let depth = states.plus(index as i64 * ORC_BYTES);
             sample.expect(Violation::OrcMismatch, |output| output.flip(depth, 8));

@@ -63,9 +63,12 @@ mappings() {
 	status "placed nomad" | sed 's/.*mappings=\([0-9]*\).*/\1/'
 }
 
+STACK_PAGES=4
+! dmesg | grep -q KernelAddressSanitizer || STACK_PAGES=8
+
 # The pages that are mapped far away, other than those of stacks.
 far_pages() {
-	echo $(($(census pages) - 4 * $(status stacks)))
+	echo $(($(census pages) - STACK_PAGES * $(status stacks)))
 }
 
 # The functions of the trace in the log, without offsets.

@@ -87,9 +87,12 @@ fn whole_kernel(series: Series, limits: &mut Limits) {
         improve(&mut objcopy, || copy_with_objcopy("objcopy", &files, copies.path()));
         drop(copies);
         improve(&mut objdump, || disassemble(&files));
-        let summaries =
-            best.iter_mut().zip(COMMANDS).map(|(it, words)| it.measure(words, &modules));
-        summaries.filter(|_| round == 0).for_each(|summary| eprintln!("{series}: {summary}"));
+        for (best, words) in best.iter_mut().zip(COMMANDS) {
+            let summary = best.measure(words, &modules);
+            if round == 0 {
+                eprintln!("{series}: {summary}");
+            }
+        }
     }
     println!(
         "| {series}, {} modules | time | over objcopy | peak memory | `verify` | over objdump |",

@@ -1,6 +1,7 @@
 //! The everyday instructions, which use no memory but their operand and a word that they push or pop.
 
 use super::encoding::{Encoding, map};
+use super::stores::operand_size;
 
 /// What such an instruction does with its memory operand, if it has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,15 +9,14 @@ pub enum Plain {
     /// It only computes the address.
     Address,
     /// It may read so many bytes.
-    Reads(u8),
+    Reads(u16),
     /// It writes so many, whatever they were.
-    Overwrites(u8),
+    Overwrites(u16),
 }
 
 impl Plain {
     pub fn of(encoding: &Encoding) -> Option<Plain> {
-        let is_narrow = encoding.prefixes.contains(&0x66) && !encoding.is_64_bit();
-        let full = if encoding.is_64_bit() { 8 } else { 4 >> u8::from(is_narrow) };
+        let full = operand_size(encoding);
         let size = if encoding.opcode & 1 == 0 { 1 } else { full };
         let extension = encoding.extension().unwrap_or(0);
         Some(match (encoding.scalar()?, extension) {
@@ -34,9 +34,7 @@ impl Plain {
                 Plain::Reads(0)
             }
             // push and pop
-            ((map::PLAIN, 0x50..=0x5f | 0x68 | 0x6a), _) | ((map::PLAIN, 0xff), 6)
-                if !is_narrow =>
-            {
+            ((map::PLAIN, 0x50..=0x5f | 0x68 | 0x6a), _) | ((map::PLAIN, 0xff), 6) if full != 2 => {
                 Plain::Reads(8)
             }
             // imul, cmov; movsxd; set, movzx and movsx

@@ -171,10 +171,11 @@ impl<'s> Search<'s> {
             (is_exact && !is_relocated).then_some(())?;
             let offset = decoded.memory_displacement64() as i64 - at.depth;
             let range = self.within(offset, decoded.memory_size().size() as i64);
-            if !is_store {
-                self.read(range.clone(), unset);
+            if is_store {
+                unset.remove_range(range);
+            } else {
+                self.read(range, unset);
             }
-            unset.remove_range(range);
         } else if at.has_escaped && !is_store && (base.is_gpr() || is_indexed) {
             return None;
         }

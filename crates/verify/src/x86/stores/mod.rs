@@ -135,7 +135,7 @@ fn named_store(encoding: &Encoding, size: u16) -> Option<Store> {
     Some(Store { address, is_rip_relative, size, through_gs, repeats, fills, bit_register })
 }
 
-fn operand_size(encoding: &Encoding) -> u16 {
+pub(super) fn operand_size(encoding: &Encoding) -> u16 {
     match (encoding.is_64_bit(), encoding.prefixes.contains(&OPERAND_SIZE)) {
         (true, _) => 8,
         (false, true) => 2,

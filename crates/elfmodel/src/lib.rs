@@ -15,5 +15,6 @@ pub mod lines;
 pub mod modinfo;
 pub mod symtab;
 pub mod tables;
+pub mod threads;
 
 pub use error::{Error, Result};

@@ -265,7 +265,8 @@ fn gates(object: &Object, tables: &[RawTable]) -> Vec<(SectionId, u64)> {
         .filter(|table| table.format.name == JUMP_LABELS.name)
         .flat_map(|table| &table.entries);
     let gates = entries.filter(|entry| {
-        entry.links[1].is_some_and(|(key, _)| object[key].name.starts_with(RUNTIME_PREFIX))
+        entry.details.links()[1]
+            .is_some_and(|(key, _)| object[key].name.starts_with(RUNTIME_PREFIX))
     });
     let mut places: Vec<_> = gates.map(|entry| (entry.site.0, entry.site.1 as u64)).collect();
     places.sort_unstable();

@@ -14,6 +14,7 @@
 //! | harden | [`split`], [`split_kernel`], [`split_kernel_with_writer_sets`] |
 //! | harden objects before their link | [`split_object`], [`prologues`], [`twin_versions`] |
 //! | move | [`pic()`] |
+//! | harden or move, and write straight to a file | [`split_to_image`], [`pic_to_image`] |
 //! | confine | [`isolate()`] |
 //! | profile | [`instrument()`], [`record`], [`graph`] |
 //! | move functions to user space, and try faults | [`carve()`], [`inject()`] |
@@ -22,7 +23,8 @@
 //! | unpack and pack | [`decompress`], [`Compression::compress`] |
 //!
 //! No function prints, exits, opens a file or keeps anything between calls, so any number may run
-//! at once. A refusal is a typed error, which lacks only the file's name.
+//! at once. A refusal is a typed error, which lacks only the file's name. Called in a rayon pool,
+//! a rewrite shares a large object among that pool's threads; otherwise it starts none.
 //!
 //! The default feature `cli` builds the command. Turn it off to embed only the rewriter.
 //! The feature `sign` adds the module `sign`, for module signatures.
@@ -54,6 +56,7 @@ use x86rewrite::passes::kernel::writers;
 pub use annotations::{Annotations, Error as AnnotationError};
 pub use carve::{CarveOptions, Carved, CarvedSummary, MovedFunction, carve, timing_program};
 pub use elfmodel::container::{Compression, MAX_OBJECT_SIZE, decompress};
+pub use elfmodel::elf::Image;
 pub use elfmodel::{Error, Result};
 pub use inject::{InjectOptions, Injected, inject};
 pub use inspect::{
@@ -63,9 +66,9 @@ pub use inspect::{
 pub use instrument::{HintError, Hints, InstrumentOptions, instrument};
 pub use isolate::{IsolateError, IsolateOptions, isolate};
 pub use kernel_types::KernelTypes;
-pub use objects::{prologues, split_object, twin_versions};
+pub use objects::{prologues, split_object, split_to_image, twin_versions};
 pub use options::SplitOptions;
-pub use pic::{PicOptions, pic};
+pub use pic::{PicOptions, pic, pic_to_image};
 pub use profile;
 pub use report::{
     GotForm, Instrumented, Isolated, LeftAlone, Moved, Report, UntracedCall, UsedAnnotation,
@@ -83,6 +86,31 @@ pub struct Rewritten {
     pub report: Report,
 }
 
+/// The same before its parts are put together, which writing it to a file does not need.
+#[derive(Debug)]
+pub struct Unwritten<'a> {
+    /// The file.
+    pub image: Image<'a>,
+    /// What was done to it.
+    pub report: Report,
+}
+
+impl From<Rewritten> for Unwritten<'_> {
+    fn from(Rewritten { bytes, report }: Rewritten) -> Self {
+        Self { image: bytes.into(), report }
+    }
+}
+
+impl<'a> Unwritten<'a> {
+    fn new(object: Object<'a>, report: Report) -> Result<Self> {
+        Ok(Self { image: object.into_image()?, report })
+    }
+
+    fn into_memory(self) -> Rewritten {
+        Rewritten { bytes: self.image.into_bytes(), report: self.report }
+    }
+}
+
 /// Gives every function of an uncompressed module or object a hardened copy.
 pub fn split(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
     split_object(bytes, options, Stage::default())
@@ -90,23 +118,24 @@ pub fn split(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
 
 /// Splits a whole kernel: the `vmlinux.o` of a tree that has `kernel/split.patch`.
 pub fn split_kernel(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
-    split_with(machine::split_kernel, bytes, options)
+    split_with(machine::split_kernel, bytes, options).map(Unwritten::into_memory)
 }
 
 /// The same for an x86-64 kernel with `CONFIG_SPLIT_WRITER_SETS`, whose indirect calls it checks.
 pub fn split_kernel_with_writer_sets(bytes: &[u8], options: &SplitOptions) -> Result<Rewritten> {
     Layout::of(bytes)?.require_x86("split --writer-sets")?;
     let (checked, outcome) = writers::insert(bytes, &|names| options.exclusion(names))?;
+    let dropped_sections = Report::new(&checked, false).dropped_sections;
     let mut split = split_kernel(&checked.write()?, options)?;
-    split.report = split.report.with_writer_sets(&checked, outcome);
+    split.report = Report { dropped_sections, ..split.report.with_writer_sets(outcome) };
     Ok(split)
 }
 
-fn split_with(
-    pass: impl for<'a> Fn(&'a [u8], &mut Request) -> Result<(Object<'a>, pass::Outcome)>,
-    bytes: &[u8],
+fn split_with<'a>(
+    pass: impl Fn(&'a [u8], &mut Request) -> Result<(Object<'a>, pass::Outcome)>,
+    bytes: &'a [u8],
     options: &SplitOptions,
-) -> Result<Rewritten> {
+) -> Result<Unwritten<'a>> {
     let unsigned = strip_signature(bytes);
     let input = unsigned.unwrap_or(bytes);
     let mut random = labels(input, options.seed);
@@ -120,7 +149,7 @@ fn split_with(
         Report::new(&object, unsigned.is_some()).with_split(outcome, options.hardenings);
     report.unmatched = options.unmatched(&object);
     report.too_early_for_prologues = objects::awaits_objtool(&object);
-    Ok(Rewritten { bytes: object.write()?, report })
+    Unwritten::new(object, report)
 }
 
 /// With the contents mixed in, one seed gives each module a label of its own.
@@ -137,7 +166,7 @@ pub fn relift(bytes: &[u8]) -> Result<Rewritten> {
     let object = Object::read(unsigned.unwrap_or(bytes))?;
     pass::refuse_split(&object)?;
     let object = machine::relift(object)?;
-    Ok(Rewritten { bytes: object.write()?, report: Report::new(&object, unsigned.is_some()) })
+    Ok(Rewritten { report: Report::new(&object, unsigned.is_some()), bytes: object.write()? })
 }
 
 /// The kernel release that an uncompressed module was built for. An object has none.

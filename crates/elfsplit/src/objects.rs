@@ -8,10 +8,19 @@ use rewrite::split::{SUFFIX, Stage};
 use x86rewrite::passes::prologues as pass;
 
 use crate::report::{hardening_names, label_text};
-use crate::{Report, Result, Rewritten, SplitOptions, labels, machine, split_with};
+use crate::{Report, Result, Rewritten, SplitOptions, Unwritten, labels, machine, split_with};
 
 /// [`split`](crate::split) for an object at some stage of its build.
 pub fn split_object(bytes: &[u8], options: &SplitOptions, stage: Stage) -> Result<Rewritten> {
+    split_to_image(bytes, options, stage).map(Unwritten::into_memory)
+}
+
+/// The same, with less memory: the result can be written without being put together first.
+pub fn split_to_image<'a>(
+    bytes: &'a [u8],
+    options: &SplitOptions,
+    stage: Stage,
+) -> Result<Unwritten<'a>> {
     let mut split =
         split_with(|bytes, request| machine::split(stage, bytes, request), bytes, options)?;
     if stage == Stage::BeforeObjtool {

@@ -5,7 +5,7 @@ use elfmodel::container::strip_signature;
 use elfmodel::elf::Layout;
 use x86rewrite::passes::pic::{self as pass, Request, Rerandomization};
 
-use crate::{Report, Rewritten, SplitOptions};
+use crate::{Report, Rewritten, SplitOptions, Unwritten};
 
 /// The choices for [`pic`]. The default gives a module that is placed once, when it loads.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,11 @@ pub struct PicOptions {
 ///
 /// On MIPS32 that is GOT form, which takes no options.
 pub fn pic(bytes: &[u8], options: &PicOptions) -> Result<Rewritten> {
+    pic_to_image(bytes, options).map(Unwritten::into_memory)
+}
+
+/// The same, with less memory: the result can be written without being put together first.
+pub fn pic_to_image<'a>(bytes: &'a [u8], options: &PicOptions) -> Result<Unwritten<'a>> {
     let unsigned = strip_signature(bytes);
     let layout = Layout::of(unsigned.unwrap_or(bytes))?;
     if options.rerandomize.is_some() {
@@ -32,7 +37,7 @@ pub fn pic(bytes: &[u8], options: &PicOptions) -> Result<Rewritten> {
     if layout.is_mips() {
         let (object, outcome) = mipsrewrite::passes::got::convert(unsigned.unwrap_or(bytes))?;
         let report = Report::new(&object, unsigned.is_some()).with_got(outcome);
-        return Ok(Rewritten { bytes: object.write()?, report });
+        return Unwritten::new(object, report);
     }
     let choice = SplitOptions { skip: options.skip.clone(), ..Default::default() };
     let request =
@@ -41,5 +46,5 @@ pub fn pic(bytes: &[u8], options: &PicOptions) -> Result<Rewritten> {
     let mut report =
         Report::new(&object, unsigned.is_some()).with_pic(outcome, options.rerandomize);
     report.unmatched = choice.unmatched(&object);
-    Ok(Rewritten { bytes: object.write()?, report })
+    Unwritten::new(object, report)
 }

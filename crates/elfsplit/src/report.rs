@@ -268,8 +268,7 @@ impl Report {
         }
     }
 
-    /// `checked` is what the split was given.
-    pub(crate) fn with_writer_sets(self, checked: &Object, outcome: writers::Outcome) -> Self {
+    pub(crate) fn with_writer_sets(self, outcome: writers::Outcome) -> Self {
         let entry = |writers::Untraced { place, gap }| UntracedCall {
             place,
             kind: gap.key(),
@@ -277,7 +276,6 @@ impl Report {
         };
         Self {
             code_bytes_before: outcome.code_before,
-            dropped_sections: Self::new(checked, false).dropped_sections,
             writer_sets: Some(WriterSets {
                 calls: outcome.checked + outcome.constant + outcome.untraced.len(),
                 checked: outcome.checked,

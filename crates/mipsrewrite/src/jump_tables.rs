@@ -10,7 +10,7 @@ use crate::word::T9;
 
 /// Compilers make tail calls through `$t9`, and take it for a table only when all else is in use.
 pub(crate) fn is_table_jump(insn: &Insn) -> bool {
-    insn.flow == Flow::IndirectJump && insn.register != Some(T9)
+    insn.flow == Flow::IndirectJump && insn.register() != Some(T9)
 }
 
 /// The instructions of a piece that name a table, with its entries.

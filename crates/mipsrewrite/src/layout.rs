@@ -2,10 +2,10 @@
 //!
 //! A branch that no longer reaches takes a long form, and stays one instruction of the model.
 
-use elfmodel::code::{Flow, Insn, Operand, PieceId, Positions, Program, Role, Target, Traits};
+use elfmodel::code::{Encoder, Field, Flow, Insn, PieceId, Program, Role, Target, Traits};
 use elfmodel::elf::constants::*;
-use elfmodel::elf::{Object, Relocation, SectionId, SymbolId};
-use rewrite::Stuck;
+use elfmodel::elf::{Layout, Object};
+use rewrite::{Branches, Stuck};
 
 use crate::asm::{Filled, SLOT, assemble};
 use crate::word::{AT, RA, SP, Word, function, op};
@@ -24,42 +24,26 @@ pub(crate) enum Reach {
 }
 
 /// Writes a program's code, symbols and tables into its object.
-pub(crate) fn lay_out(mut program: Program, reach: Reach) -> Result<Object, Box<Stuck>> {
-    let mut positions = Positions::new(&program);
-    let sections: Vec<_> =
-        program.object.section_ids().filter(|&id| program.object[id].is_code()).collect();
-    for &section in &sections {
-        let grow = |program: &mut Program, piece, index| grow(program, piece, index, reach);
-        rewrite::settle(&mut program, &mut positions, section, reaches, grow)?;
-    }
-    for &section in &sections {
-        encode(&mut program, &positions, section);
-    }
-    Ok(program.finish(&positions))
+pub(crate) fn lay_out(program: Program, reach: Reach) -> Result<Object, Box<Stuck>> {
+    let mips = Mips { reach, layout: program.object.layout() };
+    rewrite::lay_out(program, &mips)
 }
 
-fn reaches(program: &Program, positions: &Positions, section: SectionId, insn: &Insn) -> bool {
-    let offset =
-        program.branch_target(insn).and_then(|to| offset_of(program, positions, section, to));
-    offset.is_some_and(|offset| {
-        i16::try_from((offset - i64::from(positions.label(insn.label)) - 4) >> 2).is_ok()
-    })
+struct Mips {
+    reach: Reach,
+    layout: Layout,
 }
 
-/// A target's offset, if it is in this section and no link can replace it.
-fn offset_of(
-    program: &Program,
-    positions: &Positions,
-    section: SectionId,
-    to: Target,
-) -> Option<i64> {
-    match to {
-        Target::Code { label, delta, via: SymbolId::NONE }
-            if program[program.piece_of(label)].section == section =>
-        {
-            Some(i64::from(positions.label(label)) + i64::from(delta))
-        }
-        _ => None,
+impl Branches for Mips {
+    /// The kernel turns a jump label into `j`, which reaches everywhere.
+    const ROLES: &[Role] = &[Role::Branch];
+
+    fn reaches(&self, _: &Insn, distance: i64) -> bool {
+        i16::try_from((distance - 4) >> 2).is_ok()
+    }
+
+    fn grow(&self, program: &mut Program, piece: PieceId, index: usize) -> bool {
+        grow(program, piece, index, self.reach)
     }
 }
 
@@ -116,45 +100,24 @@ fn far_jump(target: Target, links: bool) -> [Filled; 9] {
     ]
 }
 
-fn encode(program: &mut Program, positions: &Positions, section: SectionId) {
-    let layout = program.object.layout();
-    let pieces = &positions.sections[section.0 as usize];
-    let last = pieces.last().and_then(|&last| program[last].body.last());
-    // Zeros are `nop`, as the assembler pads.
-    let mut data = vec![0; last.map_or(0, |insn| positions.end_of(insn)) as usize];
-    let mut pending = Vec::new();
-    for insn in pieces.iter().flat_map(|&id| program[id].lead.iter().chain(&program[id].body)) {
-        let start = positions.label(insn.label);
-        data[start as usize..][..insn.len.into()].copy_from_slice(program.bytes(insn));
-        for &Operand { role, field, kind, target } in program.operands(insn) {
-            if kind == R_MIPS_NONE || matches!(role, Role::JumpLabel | Role::Detour) {
-                continue;
-            }
-            let place = start + u32::from(field);
-            // `bal` leaves the address after its slot, which holds the upper half.
-            let distance = |bias: i64| {
-                Some(offset_of(program, positions, section, target)? - i64::from(place) - bias)
-            };
-            let value = match kind {
-                R_MIPS_PC16 if insn.flow != Flow::Raw => distance(4).map(|distance| distance >> 2),
-                R_MIPS_PCHI16 => distance(4).map(|distance| (distance + 0x8000) >> 16),
-                R_MIPS_PCLO16 => distance(-4),
-                _ => None,
-            };
-            let bytes = &mut data[place as usize..][..4];
-            match value {
-                Some(value) => {
-                    let word = Word(layout.read_u32(bytes)).with_value(value as i32);
-                    bytes.copy_from_slice(&layout.u32_bytes(word.0));
-                }
-                None => pending.push((place, kind, target)),
-            }
-        }
+impl Encoder for Mips {
+    /// Zeros are `nop`, as the assembler pads.
+    const FILLER: u8 = 0;
+
+    fn fill_in(&self, field: &Field, distance: Option<i64>, bytes: &mut [u8]) -> Option<i64> {
+        // `bal` leaves the address after its slot, which holds the upper half.
+        let distance = |bias| Some(distance? - i64::from(field.offset) - bias);
+        let value = match field.kind {
+            R_MIPS_NONE => return None,
+            R_MIPS_PC16 if field.flow != Flow::Raw => distance(4).map(|distance| distance >> 2),
+            R_MIPS_PCHI16 => distance(4).map(|distance| (distance + 0x8000) >> 16),
+            R_MIPS_PCLO16 => distance(-4),
+            _ => None,
+        };
+        let Some(value) = value else { return Some(0) };
+        let bytes = &mut bytes[field.offset.into()..][..4];
+        let word = Word(self.layout.read_u32(bytes)).with_value(value as i32);
+        bytes.copy_from_slice(&self.layout.u32_bytes(word.0));
+        None
     }
-    let relocations = pending.into_iter().map(|(offset, kind, target)| {
-        let (symbol, addend) = positions.relocate(program, target);
-        Relocation { offset, kind, symbol, addend }
-    });
-    program.object[section].relocations = relocations.collect();
-    program.object[section].data = data.into();
 }

@@ -92,6 +92,7 @@ impl JumpTables {
             }
             let symbol = program.object.section_symbol(section);
             let addend = (run_offset + (pointers.start - run.start) * size) as i64;
+            program.fill_copies(&[*piece], copies);
             let insn = program[copy].body[*naming];
             let mut operands = program.operands_mut(&insn).iter_mut();
             let table =

@@ -13,7 +13,7 @@ use elfmodel::code::{PieceId, Placement, Program};
 use elfmodel::elf::{Object, SymbolId};
 use elfmodel::{Error, Result};
 
-pub use layout::{Stuck, settle};
+pub use layout::{AT_A_TIME, Branches, Stuck, encode, lay_out};
 use runtime::{Import, Runtime};
 use split::Counts;
 

@@ -127,24 +127,35 @@ pub fn symbol_version(name: &str) -> u32 {
 
 /// The imports of one object so far.
 #[derive(Default)]
-pub struct Runtime(Vec<(Import, SymbolId)>);
+pub struct Runtime {
+    imports: Vec<(Import, SymbolId)>,
+    /// The companion's among the first `symbols_seen` symbols.
+    earlier: Vec<SymbolId>,
+    symbols_seen: usize,
+}
 
 impl Runtime {
     /// The symbol for an import, which is added on first use.
     pub fn import(&mut self, object: &mut Object, import: Import) -> Result<SymbolId> {
-        if let Some(&(_, symbol)) = self.0.iter().find(|(known, _)| *known == import) {
+        if let Some(&(_, symbol)) = self.imports.iter().find(|(known, _)| *known == import) {
             return Ok(symbol);
         }
-        let name = import.name();
         // An earlier rewrite may have added it, and the dependency. A kernel defines it.
-        let earlier = || object.symbols().filter(|(_, symbol)| symbol.binding != STB_LOCAL);
-        let known = earlier().find(|(_, symbol)| symbol.name == name).map(|(id, _)| id);
-        if !earlier().any(|(_, symbol)| symbol.name.starts_with(PREFIX)) {
+        let unseen = (self.symbols_seen as u32..object.symbols.len() as u32).map(SymbolId);
+        self.earlier.extend(
+            unseen.filter(|&id| {
+                object[id].binding != STB_LOCAL && object[id].name.starts_with(PREFIX)
+            }),
+        );
+        self.symbols_seen = object.symbols.len();
+        if self.earlier.is_empty() {
             modinfo::add_dependency(object, MODULE);
         }
+        let name = import.name();
+        let known = self.earlier.iter().copied().find(|&id| object[id].name == name);
         let symbol =
             known.map_or_else(|| imports::add(object, &name, symbol_version(&name)), Ok)?;
-        self.0.push((import, symbol));
+        self.imports.push((import, symbol));
         Ok(symbol)
     }
 }

@@ -153,6 +153,16 @@ impl<'p, 'a> Asm<'p, 'a> {
         insn.traits.set(Traits::CONDITIONAL, jump != Jump::Always);
     }
 
+    /// The form of [`Self::jump`] that layout would give one that is known to be out of reach.
+    pub fn long_jump(&mut self, jump: Jump, target: Label) {
+        if jump != Jump::Always {
+            return self.far_branch(jump as u8 + 0x10, target);
+        }
+        let operand =
+            Operand { role: Role::Branch, field: 1, kind: R_X86_64_PC32, target: target.into() };
+        self.emit(Flow::Jump, &[0xe9, 0, 0, 0, 0], &[operand]);
+    }
+
     /// A conditional jump that is always six bytes long, by the second byte of its opcode.
     pub fn far_branch(&mut self, condition: u8, target: Label) {
         let operand =
@@ -196,13 +206,12 @@ impl<'p, 'a> Asm<'p, 'a> {
     }
 
     /// A NOP that jumps to `target` while the static key `key` is on.
-    pub fn jump_label(&mut self, key: impl Into<Target>, target: Label) {
+    pub fn jump_label(&mut self, key: impl Into<Target>, target: Label, is_long: bool) {
         let edge =
             Operand { role: Role::JumpLabel, field: 0, kind: R_X86_64_NONE, target: target.into() };
-        let insn = self.emit(Flow::Nop, &NOP2, &[edge]);
-        insn.traits = Traits::SHORT;
-        let entry =
-            Entry { links: [Some(target.into()), Some(key.into())], ..Entry::at(insn.anchor) };
+        let insn = self.emit(Flow::Nop, if is_long { &NOP5 } else { &NOP2 }, &[edge]);
+        insn.traits.set(Traits::SHORT, !is_long);
+        let entry = Entry::with(insn.anchor, [Some(target.into()), Some(key.into())], [0; 16]);
         self.program.add_entry(&formats::JUMP_LABELS, entry);
     }
 
@@ -211,8 +220,9 @@ impl<'p, 'a> Asm<'p, 'a> {
         /// `EX_TYPE_DEFAULT`: set the instruction pointer, and nothing else.
         const RESUME: u8 = 1;
         let site = self.code.last().expect("follows an instruction").anchor;
-        let mut entry = Entry { links: [Some(fixup.into()), None], ..Entry::at(site) };
-        entry.payload[8] = RESUME;
+        let mut payload = [0; 16];
+        payload[8] = RESUME;
+        let entry = Entry::with(site, [Some(fixup.into()), None], payload);
         self.program.add_entry(&formats::EXCEPTIONS, entry);
     }
 

@@ -1,9 +1,8 @@
 //! Whether the status flags matter at a place, so that inserted code must keep them.
 
-use std::collections::HashSet;
-
 use elfmodel::code::{Flow, Insn, Kind, PieceId, Program, Traits};
 use iced_x86::{Instruction, Mnemonic, OpKind, RflagsBits};
+use rustc_hash::FxHashSet;
 
 use crate::lift::decode_one;
 
@@ -48,7 +47,7 @@ pub(crate) fn are_read_from(program: &Program, piece: PieceId, index: usize) -> 
 
 fn search(program: &Program, (piece, index): (PieceId, usize), live_on_leaving: bool) -> bool {
     let mut pending = vec![(piece, index, STATUS, live_on_leaving)];
-    let mut seen = HashSet::new();
+    let mut seen = FxHashSet::default();
     let mut steps = 0;
     while let Some((piece, index, mut unwritten, mut live_on_leaving)) = pending.pop() {
         for insn in &program[piece].body[index..] {

@@ -1,15 +1,18 @@
 //! Copies pieces, with their symbols and table entries, so that the copies call each other.
 
+use super::labels::BLOCK;
 use super::ownership::split_cold_name;
-use super::{Anchor, Insn, Kind, Label, Mark, Piece, PieceId, Program, Target};
+use super::piece::SPARE_OPERANDS;
+use super::{Anchor, Insn, Kind, Label, Mark, Operand, Piece, PieceId, Program, Target};
 use crate::elf::{SectionId, SymbolId};
+use crate::threads::map_all;
 
 /// What [`Program::copy_pieces`] made.
 #[derive(Debug)]
 pub struct Copies {
     pieces: Vec<Option<PieceId>>,
-    /// By the number of a label or an anchor; 0, which no copy can have, where there is none.
-    numbers: Vec<u32>,
+    /// The first label of the copy of each block of labels; 0, which no copy can have, for none.
+    blocks: Vec<u32>,
 }
 
 impl Copies {
@@ -19,19 +22,29 @@ impl Copies {
     }
 
     /// The copy of a label.
+    #[inline]
     pub fn label(&self, label: Label) -> Option<Label> {
-        self.numbers
-            .get(label.0 as usize)
-            .filter(|&&number| number != 0)
-            .map(|&number| Label(number))
+        let first = self.blocks.get((label.0 / BLOCK) as usize).filter(|&&first| first != 0)?;
+        Some(Label(first + label.0 % BLOCK))
     }
 
     /// The copy of an anchor.
+    #[inline]
     pub fn anchor(&self, anchor: Anchor) -> Option<Anchor> {
         self.label(Label(anchor.0)).map(|label| Anchor(label.0))
     }
 
+    /// The copy of an instruction of a copied piece.
+    #[inline]
+    fn insn(&self, insn: &Insn) -> Insn {
+        let mut copy = *insn;
+        (copy.label, copy.anchor) =
+            self.label(insn.label).zip(self.anchor(insn.anchor)).expect("its piece is copied");
+        copy
+    }
+
     /// The copy of a target, or the target itself if it has none.
+    #[inline]
     pub fn target(&self, target: Target) -> Target {
         match target {
             Target::Code { label, delta, .. } => self
@@ -49,62 +62,61 @@ impl Program<'_> {
     /// function's address stays, so that pointers compare equal. A symbol that is weak or in a
     /// group stays, since the linker may yet replace it.
     pub fn copy_pieces(&mut self, pieces: &[(PieceId, SectionId)], suffix: &str) -> Copies {
-        let mut copies = Copies {
-            pieces: vec![None; self.pieces.len()],
-            numbers: vec![0; self.label_pieces.len()],
-        };
-        for &(original, section) in pieces {
-            let Piece { kind, placement, .. } = self[original];
-            let copy = self.add_piece(Piece::new(kind, section, 0, placement));
-            copies.pieces[original.index()] = Some(copy);
-            self[copy].lead = self.renumber(self[original].lead.clone(), copy, &mut copies);
-            self[copy].body = self.renumber(self[original].body.clone(), copy, &mut copies);
+        let copies = self.begin_copies(pieces, suffix);
+        self.fill_copies(&pieces.iter().map(|&(piece, _)| piece).collect::<Vec<_>>(), &copies);
+        copies
+    }
+
+    /// The same, but the copies have no instructions until [`Self::fill_copies`].
+    pub fn begin_copies(&mut self, pieces: &[(PieceId, SectionId)], suffix: &str) -> Copies {
+        let mut copies = Copies { pieces: vec![None; self.pieces.len()], blocks: Vec::new() };
+        for (&(original, _), id) in pieces.iter().zip(self.pieces.len() as u32..) {
+            copies.pieces[original.index()] = Some(PieceId(id));
         }
-        for &(original, _) in pieces {
-            let copy = copies.piece(original).expect("just copied");
-            self[copy].parent = self[original].parent.and_then(|parent| copies.piece(parent));
-            self.copy_operands(copy, &copies);
+        for first in (0..self.labels.end()).step_by(BLOCK as usize) {
+            let copy = copies.piece(self.piece_of(Label(first)));
+            copies.blocks.push(copy.map_or(0, |copy| self.labels.take(copy, BLOCK).0));
+        }
+        for &(original, section) in pieces {
+            let Piece { kind, placement, parent, .. } = self[original];
+            let copy = self.add_piece(Piece::new(kind, section, 0, placement));
+            self[copy].parent = parent.and_then(|parent| copies.piece(parent));
             self.copy_symbols(original, copy, &copies, suffix);
         }
         for table in &mut self.tables {
             table.add_twins(&copies);
         }
-        self.orc.add_twins(&copies);
         copies
     }
 
-    fn renumber(&mut self, mut insns: Vec<Insn>, piece: PieceId, copies: &mut Copies) -> Vec<Insn> {
-        let mut number = |old: u32| {
-            let new = &mut copies.numbers[old as usize];
-            if *new == 0 {
-                *new = self.new_label(piece).0;
-            }
-            *new
-        };
-        for insn in &mut insns {
-            insn.label = Label(number(insn.label.0));
-            insn.anchor = Anchor(number(insn.anchor.0));
-        }
-        insns
+    /// Gives the copies of these pieces their instructions, unless they have them.
+    pub fn fill_copies(&mut self, originals: &[PieceId], copies: &Copies) {
+        let filled = map_all(originals, |&original| {
+            let copy = copies.piece(original).expect("its copy was begun");
+            self[copy].body.is_empty().then(|| (copy, self.filled(original, copy, copies)))
+        });
+        filled.into_iter().flatten().for_each(|(copy, piece)| self[copy] = piece);
     }
 
-    fn copy_operands(&mut self, copy: PieceId, copies: &Copies) {
-        let mut body = std::mem::take(&mut self[copy].body);
-        for insn in body.iter_mut().filter(|insn| insn.operand_count != 0) {
-            let start = self.operands.len() as u32;
-            for index in 0..usize::from(insn.operand_count) {
-                let mut operand = self.operands(insn)[index];
-                let may_change = matches!(operand.target, Target::Code { via, .. } if self.object.is_replaceable(via));
-                let is_pointer =
-                    !operand.role.is_edge() && self.entered_function(operand.target).is_some();
-                if !may_change && !is_pointer {
-                    operand.target = copies.target(operand.target);
-                }
-                self.operands.push(operand);
+    fn filled(&self, original: PieceId, copy: PieceId, copies: &Copies) -> Piece {
+        let (original, mut copy) = (&self[original], self[copy].clone());
+        let twins = |insns: &[Insn]| insns.iter().map(|insn| copies.insn(insn)).collect();
+        let redirected = |&operand: &Operand| {
+            let may_change = matches!(operand.target, Target::Code { via, .. } if self.object.is_replaceable(via));
+            let is_pointer =
+                !operand.role.is_edge() && self.entered_function(operand.target).is_some();
+            match may_change || is_pointer {
+                true => operand,
+                false => Operand { target: copies.target(operand.target), ..operand },
             }
-            insn.operands = start;
-        }
-        self[copy].body = body;
+        };
+        (copy.lead, copy.body) = (twins(&original.lead), twins(&original.body));
+        let states = original.inner_states.iter();
+        copy.inner_states =
+            states.filter_map(|&(at, delta, id)| Some((copies.anchor(at)?, delta, id))).collect();
+        copy.operands.reserve_exact(original.operands.len() + SPARE_OPERANDS);
+        copy.operands.extend(original.operands.iter().map(redirected));
+        copy
     }
 
     fn copy_symbols(&mut self, original: PieceId, copy: PieceId, copies: &Copies, suffix: &str) {
@@ -118,7 +130,8 @@ impl Program<'_> {
                 Mark::Inner(..) => continue,
             };
             let name = &self.object[symbol].name;
-            let cold_name = split_cold_name(name).filter(|_| self[original].kind == Kind::Cold);
+            let cold_name =
+                (self[original].kind == Kind::Cold).then(|| split_cold_name(name)).flatten();
             let (stem, tail) = cold_name.unwrap_or((name, ""));
             let twin = self.object[symbol].twin([stem, suffix, tail].concat(), self[copy].section);
             let twin = self.object.add_symbol(twin);

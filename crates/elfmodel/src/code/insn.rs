@@ -1,5 +1,7 @@
 //! One instruction, and what it refers to.
 
+use std::ops::Range;
+
 use object::elf::RelocationType;
 
 use crate::elf::SymbolId;
@@ -86,27 +88,77 @@ pub struct Insn {
     pub flow: Flow,
     /// What else passes need to know.
     pub traits: Traits,
-    /// The register that an indirect branch goes through, unless it goes through memory.
-    pub register: Option<u8>,
     /// The length in bytes.
     pub len: u8,
+    register: u8,
     pub(super) operand_count: u8,
     pub(super) bytes: u32,
     pub(super) operands: u32,
 }
 
+// The largest modules have millions.
+const _: () = assert!(size_of::<Insn>() == 24);
+
+const NO_REGISTER: u8 = u8::MAX;
+
 impl Insn {
+    /// One with no bytes and no operands yet.
+    #[inline]
+    pub(super) fn new(label: Label, flow: Flow) -> Self {
+        Self {
+            label,
+            anchor: Anchor(label.0),
+            unwind: UnwindId::INHERITED,
+            flow,
+            traits: Traits::empty(),
+            len: 0,
+            register: NO_REGISTER,
+            operand_count: 0,
+            bytes: 0,
+            operands: 0,
+        }
+    }
+
+    /// The register that an indirect branch goes through, unless it goes through memory.
+    #[inline]
+    pub fn register(&self) -> Option<u8> {
+        (self.register != NO_REGISTER).then_some(self.register)
+    }
+
+    /// Sets that register.
+    #[inline]
+    pub fn set_register(&mut self, register: Option<u8>) {
+        self.register = register.unwrap_or(NO_REGISTER);
+    }
+
+    /// Notes that something refers to the byte at `delta`.
+    #[inline]
+    pub(super) fn become_target(&mut self, delta: u8) {
+        self.traits |= Traits::TARGET;
+        if delta != 0 && self.flow != Flow::Raw {
+            self.traits |= Traits::FIXED;
+        }
+    }
+
+    #[inline]
+    pub(super) fn operand_range(&self) -> Range<usize> {
+        self.operands as usize..self.operands as usize + usize::from(self.operand_count)
+    }
+
     /// Whether it has any of `traits`.
+    #[inline]
     pub fn is(&self, traits: Traits) -> bool {
         self.traits.intersects(traits)
     }
 
     /// Whether it holds an address, or the kernel may branch from it.
+    #[inline]
     pub fn has_operands(&self) -> bool {
         self.operand_count != 0
     }
 
     /// Whether control never reaches the next instruction from this one.
+    #[inline]
     pub fn ends_flow(&self) -> bool {
         matches!(self.flow, Flow::Jump | Flow::IndirectJump | Flow::Return | Flow::Halt)
             && !self.is(Traits::CONDITIONAL)
@@ -130,6 +182,7 @@ pub enum Role {
 
 impl Role {
     /// Whether control can pass along it.
+    #[inline]
     pub fn is_edge(self) -> bool {
         matches!(self, Self::Branch | Self::JumpLabel | Self::Detour)
     }
@@ -171,6 +224,7 @@ pub enum Target {
 
 impl Target {
     /// The label, if this is in the object's code.
+    #[inline]
     pub fn label(self) -> Option<Label> {
         match self {
             Self::Code { label, .. } => Some(label),

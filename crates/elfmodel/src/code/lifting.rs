@@ -3,9 +3,12 @@
 use object::elf::STT_FUNC;
 
 use super::extents::{Extent, PADDING_PREFIX};
+use super::origins::Nowhere;
 use super::{Flow, Kind, Mark, Origins, Piece, PieceId, Placement, Program, Target};
+use crate::Result;
 use crate::elf::{Object, SectionId, SymbolId};
-use crate::{Error, Result};
+use crate::tables::orc::Unwinding;
+use crate::threads::change_all;
 
 impl Extent {
     /// Its symbols that name the whole of a function.
@@ -55,7 +58,7 @@ impl Program<'_> {
         self[piece].symbols.extend(marks);
     }
 
-    /// Turns the addresses in all instructions into labels.
+    /// Turns the addresses in all instructions into labels, and gives each its unwind state.
     ///
     /// `hides_code` tells the sections in which one instruction may lie inside another.
     pub fn resolve_operands(
@@ -63,45 +66,48 @@ impl Program<'_> {
         origins: &Origins,
         hides_code: fn(&str) -> bool,
     ) -> Result<()> {
-        for piece in self.piece_ids() {
-            let lead = self[piece].lead.len();
-            for index in 0..lead + self[piece].body.len() {
-                let Piece { lead: padding, body, .. } = &self[piece];
-                let insn = *padding.get(index).unwrap_or_else(|| &body[index - lead]);
-                for slot in 0..self.operands(&insn).len() {
-                    let operand = self.operands(&insn)[slot];
-                    let Target::Symbol { symbol, addend } = operand.target else {
-                        continue;
-                    };
-                    let target =
-                        origins.resolve(self, symbol, addend, Some(piece)).map_err(|error| {
-                            match error {
-                                Error::Code { place, cause } => {
-                                    self.error_at(insn.label, format!("{cause}: {place}"))
-                                }
-                                other => other,
-                            }
-                        })?;
-                    if let (Target::Code { label, delta, .. }, true) =
-                        (target, operand.role.is_edge())
-                    {
-                        let holder = self.piece_of(label);
-                        if self[holder].kind == Kind::Data {
-                            return Err(
-                                self.error_at(insn.label, "a branch into bytes that are not code")
-                            );
-                        }
-                        let may_hide = hides_code(&self.object[self[holder].section].name);
-                        if delta != 0 && holder != piece && !may_hide {
-                            return Err(self.error_at(
-                                insn.label,
-                                "a branch into the middle of another function's instruction",
-                            ));
-                        }
-                    }
-                    self.operands_mut(&insn)[slot].target = target;
+        let unwinding = Unwinding::take(self)?;
+        let sections: Vec<_> = self.pieces.iter().map(|piece| piece.section).collect();
+        let object = &self.object;
+        let results = change_all(&mut self.pieces, |index, piece| {
+            let id = PieceId(index as u32);
+            let first = piece.lead.first().unwrap_or(&piece.body[0]).label;
+            let mut elsewhere = Vec::new();
+            // Going through the instructions in order also brings them into the cache.
+            unwinding.attach(piece, origins.offset(first));
+            for (slot, operand) in piece.operands.iter_mut().enumerate() {
+                let Target::Symbol { symbol, addend } = operand.target else { continue };
+                operand.target = origins
+                    .find(object, symbol, addend, Some(id))
+                    .map_err(|it| (slot, format!("{}: {}", Nowhere::CAUSE, it.place(object))))?;
+                let Target::Code { label, delta, .. } = operand.target else { continue };
+                let (holder, is_edge) = (origins.piece_of(label), operand.role.is_edge());
+                let may_hide = || hides_code(&object[sections[holder.index()]].name);
+                if is_edge && origins.kind_at(label) == Kind::Data {
+                    return Err((slot, "a branch into bytes that are not code".into()));
+                } else if holder == id {
+                    let (index, lead) = ((label.0 - first.0) as usize, piece.lead.len());
+                    let insn =
+                        piece.lead.get_mut(index).unwrap_or_else(|| &mut piece.body[index - lead]);
+                    insn.become_target(delta);
+                } else if is_edge && delta != 0 && !may_hide() {
+                    let cause = "a branch into the middle of another function's instruction";
+                    return Err((slot, cause.into()));
+                } else {
+                    elsewhere.push((label, delta));
                 }
             }
+            Ok(elsewhere)
+        });
+        for (piece, result) in self.piece_ids().zip(results) {
+            let elsewhere = result.map_err(|(slot, cause)| {
+                let mut insns = self[piece].lead.iter().chain(&self[piece].body);
+                let insn = insns.find(|insn| insn.operand_range().contains(&slot));
+                self.error_at(insn.expect("no operand is stale yet").label, cause)
+            })?;
+            elsewhere
+                .into_iter()
+                .for_each(|(label, delta)| self.insn_mut(label).become_target(delta));
         }
         Ok(())
     }

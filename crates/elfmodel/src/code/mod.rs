@@ -1,8 +1,12 @@
 //! Code as pieces of instructions whose targets are labels, not offsets.
 
 mod copy;
+mod draft;
+mod encoded;
 pub mod extents;
+mod finish;
 mod insn;
+mod labels;
 mod lifting;
 mod origins;
 mod ownership;
@@ -13,17 +17,20 @@ mod positions;
 use std::ops::{Index, IndexMut};
 
 pub use copy::Copies;
+pub use draft::{Draft, Text};
+pub use encoded::{Distances, Encoded, Encoder, Field};
 pub use insn::{Anchor, Flow, Insn, Label, Operand, Role, Target, Traits};
 pub use origins::Origins;
 pub use patch::Patches;
 pub use piece::{Kind, Mark, Piece, PieceId, Placement};
 pub use positions::Positions;
 
-use crate::Error;
+use self::labels::Labels;
 use crate::elf::{Object, Place, SectionId};
 use crate::tables::Table;
-use crate::tables::orc::{Orc, UnwindId};
+use crate::tables::orc::Orc;
 use crate::tables::pointers::Pointer;
+use crate::{Error, threads};
 
 /// An object whose code has been lifted.
 #[derive(Debug)]
@@ -39,31 +46,33 @@ pub struct Program<'a> {
     /// The code addresses that ordinary data holds.
     pub pointers: Vec<Pointer>,
     bytes: Vec<u8>,
-    operands: Vec<Operand>,
-    /// The piece of each label. A label and an anchor with one number are in one piece.
-    label_pieces: Vec<PieceId>,
+    labels: Labels,
 }
 
 impl<'a> Program<'a> {
     /// A program without code yet.
     pub fn new(object: Object<'a>) -> Self {
-        let code_size = object.code_size();
+        let (code_size, symbols) = (object.code_size(), object.symbols.len());
         Self {
             object,
-            pieces: Vec::new(),
+            pieces: Vec::with_capacity(symbols * 2),
             tables: Vec::new(),
             orc: Orc::default(),
             pointers: Vec::new(),
-            // Room for a copy of the code; what stays untouched costs no memory.
+            // Room for what passes add; what stays untouched costs no memory.
             bytes: Vec::with_capacity(code_size * 3 / 2),
-            operands: Vec::with_capacity(code_size / 4),
-            label_pieces: Vec::with_capacity(code_size * 3 / 4),
+            labels: Labels::for_code(code_size),
         }
     }
 
     /// Every piece's id.
     pub fn piece_ids(&self) -> impl DoubleEndedIterator<Item = PieceId> + use<> {
         (0..self.pieces.len() as u32).map(PieceId)
+    }
+
+    /// What `work` gives for each piece, on [several threads](crate::threads).
+    pub fn map_pieces<R: Send>(&self, work: impl Fn(PieceId) -> R + Sync) -> Vec<R> {
+        threads::map(0..self.pieces.len() as u32, threads::PIECES, |id| work(PieceId(id)))
     }
 
     /// Adds a piece.
@@ -75,8 +84,7 @@ impl<'a> Program<'a> {
     /// A label that no instruction of `piece` has yet.
     #[inline]
     pub fn new_label(&mut self, piece: PieceId) -> Label {
-        self.label_pieces.push(piece);
-        Label(self.label_pieces.len() as u32 - 1)
+        self.labels.take(piece, 1)
     }
 
     /// Makes an instruction for `piece`, of at most 255 bytes. The caller puts it in place.
@@ -88,21 +96,9 @@ impl<'a> Program<'a> {
         bytes: &[u8],
         operands: &[Operand],
     ) -> Insn {
-        let label = self.new_label(piece);
-        let mut insn = Insn {
-            label,
-            anchor: Anchor(label.0),
-            unwind: UnwindId::INHERITED,
-            flow,
-            traits: Traits::empty(),
-            register: None,
-            len: 0,
-            operand_count: operands.len() as u8,
-            bytes: 0,
-            operands: self.operands.len() as u32,
-        };
+        let mut insn = Insn::new(self.new_label(piece), flow);
         self.set_bytes(&mut insn, bytes);
-        self.operands.extend_from_slice(operands);
+        self[piece].set_operands(&mut insn, operands);
         insn
     }
 
@@ -123,12 +119,17 @@ impl<'a> Program<'a> {
     /// Gives an instruction another encoding and other operands. It keeps its table entries.
     pub fn recode(&mut self, insn: &mut Insn, bytes: &[u8], operands: &[Operand]) {
         self.set_bytes(insn, bytes);
-        (insn.operands, insn.operand_count) = (self.operands.len() as u32, operands.len() as u8);
         insn.traits.remove(Traits::SHORT);
-        self.operands.extend_from_slice(operands);
+        let piece = self.piece_of(insn.label);
+        if operands.len() > insn.operand_count.into() {
+            return self[piece].set_operands(insn, operands);
+        }
+        insn.operand_count = operands.len() as u8;
+        self.operands_mut(insn).copy_from_slice(operands);
     }
 
     /// Makes a direct branch lead elsewhere.
+    #[inline]
     pub fn retarget(&mut self, insn: &Insn, target: Target) {
         let operands = self.operands_mut(insn).iter_mut();
         operands
@@ -148,41 +149,50 @@ impl<'a> Program<'a> {
     /// An instruction's operands.
     #[inline]
     pub fn operands(&self, insn: &Insn) -> &[Operand] {
-        &self.operands[insn.operands as usize..][..insn.operand_count.into()]
+        if insn.has_operands() { self[self.piece_of(insn.label)].operands(insn) } else { &[] }
     }
 
     /// An instruction's operands, to change them.
     #[inline]
     pub fn operands_mut(&mut self, insn: &Insn) -> &mut [Operand] {
-        &mut self.operands[insn.operands as usize..][..insn.operand_count.into()]
+        let piece = self.piece_of(insn.label);
+        &mut self[piece].operands[insn.operand_range()]
     }
 
     /// Every operand of a piece, with its instruction.
     pub fn operands_in(&self, piece: PieceId) -> impl Iterator<Item = (&Insn, &Operand)> {
-        self[piece]
-            .body
-            .iter()
-            .flat_map(|insn| self.operands(insn).iter().map(move |operand| (insn, operand)))
+        let piece = &self[piece];
+        let insns = piece.find_all(Insn::has_operands);
+        insns.flat_map(|(_, insn)| piece.operands(insn).iter().map(move |operand| (insn, operand)))
+    }
+
+    /// Those of them that lead to code, other than jumps to an inner instruction of the same piece.
+    pub fn references_in(&self, piece: PieceId) -> Vec<(Insn, Operand)> {
+        let is_listed = |(insn, operand): &(&Insn, &Operand)| match operand.target {
+            Target::Code { label, delta: 0, .. } if self.piece_of(label) == piece => {
+                !operand.role.is_edge() || insn.flow == Flow::Call || label == self[piece].entry()
+            }
+            target => target.label().is_some(),
+        };
+        let mut listed = Vec::new();
+        self.operands_in(piece).filter(is_listed).for_each(|(&insn, &it)| listed.push((insn, it)));
+        listed
     }
 
     /// Adds an operand to the instruction at `label`.
     pub fn add_operand(&mut self, label: Label, operand: Operand) -> crate::Result<()> {
-        let start = self.operands.len() as u32;
-        let old = *self.insn(label);
-        let count = old
-            .operand_count
-            .checked_add(1)
-            .ok_or_else(|| self.error_at(label, "too many table entries"))?;
-        self.operands.extend_from_within(
-            old.operands as usize..old.operands as usize + usize::from(old.operand_count),
-        );
-        self.operands.push(operand);
-        let insn = self.insn_mut(label);
-        (insn.operands, insn.operand_count) = (start, count);
+        let (mut insn, piece) = (*self.insn(label), self.piece_of(label));
+        if insn.operand_count == u8::MAX {
+            return Err(self.error_at(label, "too many table entries"));
+        }
+        let operands = [self.operands(&insn), &[operand]].concat();
+        self[piece].set_operands(&mut insn, &operands);
+        *self.insn_mut(label) = insn;
         Ok(())
     }
 
     /// Where a direct branch leads.
+    #[inline]
     pub fn branch_target(&self, insn: &Insn) -> Option<Target> {
         self.operands(insn)
             .iter()
@@ -193,10 +203,11 @@ impl<'a> Program<'a> {
     /// The piece that holds a label.
     #[inline]
     pub fn piece_of(&self, label: Label) -> PieceId {
-        self.label_pieces[label.0 as usize]
+        self.labels.piece_of(label)
     }
 
     /// The function whose entry `target` is.
+    #[inline]
     pub fn entered_function(&self, target: Target) -> Option<PieceId> {
         let Target::Code { label, delta: 0, .. } = target else {
             return None;
@@ -230,6 +241,7 @@ impl<'a> Program<'a> {
     }
 
     /// The instruction at a label, to change it.
+    #[inline]
     pub fn insn_mut(&mut self, label: Label) -> &mut Insn {
         match self.locate(label) {
             (piece, Some(index)) => &mut self[piece].body[index],

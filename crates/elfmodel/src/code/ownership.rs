@@ -8,7 +8,7 @@ use super::{Kind, PieceId, Program};
 
 /// The name of the function that a cold part is named after, and the rest of the part's name.
 pub(super) fn split_cold_name(name: &str) -> Option<(&str, &str)> {
-    let (parent, suffix) = name.split_at(name.rfind(".cold")?);
+    let (parent, suffix) = name.split_at(name.find('.').and_then(|_| name.rfind(".cold"))?);
     let number = &suffix[".cold".len()..];
     let is_numbered =
         number.strip_prefix('.').is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_digit()));
@@ -24,6 +24,7 @@ impl Kind {
 
 impl Program<'_> {
     /// The function that a piece belongs to, or the piece itself.
+    #[inline]
     pub fn owner(&self, piece: PieceId) -> PieceId {
         self[piece].parent.unwrap_or(piece)
     }
@@ -34,15 +35,14 @@ impl Program<'_> {
         if !self.pieces.iter().any(|piece| is_part(piece.kind)) {
             return;
         }
+        let parts: Vec<Vec<_>> = self.map_pieces(|piece| {
+            let edges = self[piece].lifted_operands().iter().filter(|it| it.role.is_edge());
+            let reached = edges.filter_map(|edge| Some(self.piece_of(edge.target.label()?)));
+            reached.filter(|&part| part != piece && is_part(self[part].kind)).collect()
+        });
         let claim_reached = |program: &mut Self, mut pending: Vec<PieceId>| {
             while let Some(piece) = pending.pop() {
-                let edges =
-                    program.operands_in(piece).filter(|(_, operand)| operand.role.is_edge());
-                let reached = edges
-                    .filter_map(|(_, operand)| Some(program.piece_of(operand.target.label()?)));
-                let parts: Vec<_> =
-                    reached.filter(|&part| part != piece && is_part(program[part].kind)).collect();
-                for part in parts {
+                for &part in &parts[piece.index()] {
                     if program[part].parent.is_none() {
                         program[part].parent = Some(program.owner(piece));
                         pending.push(part);

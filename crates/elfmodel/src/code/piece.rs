@@ -1,7 +1,11 @@
 //! A stretch of code that moves as one.
 
-use super::{Flow, Insn, Label, Traits};
+use super::{Anchor, Encoded, Flow, Insn, Label, Operand, Traits};
 use crate::elf::{SectionId, SymbolId};
+use crate::tables::orc::UnwindId;
+
+/// Room for the operands that passes add to most functions.
+pub(super) const SPARE_OPERANDS: usize = 6;
 
 /// Names a piece of a [`Program`](super::Program).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -9,6 +13,7 @@ pub struct PieceId(pub u32);
 
 impl PieceId {
     /// Its place in a vector with one item for each piece.
+    #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -72,18 +77,58 @@ pub struct Piece {
     pub symbols: Vec<(SymbolId, Mark)>,
     /// The function that a cold part or a fragment belongs to.
     pub parent: Option<PieceId>,
+    /// Those that its instructions have, or have had.
+    pub(super) operands: Vec<Operand>,
+    /// The unwind states that begin inside an instruction, for the alternative that may replace it.
+    pub(crate) inner_states: Vec<(Anchor, u8, UnwindId)>,
+    pub(super) encoded: Option<Box<Encoded>>,
 }
 
 impl Piece {
     /// An empty piece.
     pub fn new(kind: Kind, section: SectionId, origin: u32, placement: Placement) -> Self {
-        let (lead, body, symbols) = Default::default();
-        Self { kind, section, origin, placement, lead, body, symbols, parent: None }
+        let (lead, body, symbols, parent, operands, inner_states, encoded) = Default::default();
+        Self {
+            kind,
+            section,
+            origin,
+            placement,
+            lead,
+            body,
+            symbols,
+            parent,
+            operands,
+            inner_states,
+            encoded,
+        }
+    }
+
+    /// The operands of one of its instructions.
+    #[inline]
+    pub fn operands(&self, insn: &Insn) -> &[Operand] {
+        &self.operands[insn.operand_range()]
+    }
+
+    /// All operands of a piece that no pass has changed yet, some of them twice.
+    pub fn lifted_operands(&self) -> &[Operand] {
+        &self.operands
+    }
+
+    /// Gives one of its instructions these operands.
+    #[inline]
+    pub(super) fn set_operands(&mut self, insn: &mut Insn, operands: &[Operand]) {
+        (insn.operands, insn.operand_count) = (self.operands.len() as u32, operands.len() as u8);
+        if self.operands.capacity() - self.operands.len() < operands.len() {
+            // Passes add little to a piece, so doubling would waste much.
+            self.operands.reserve_exact(operands.len() + self.operands.len() / 4 + SPARE_OPERANDS);
+        }
+        self.operands.extend_from_slice(operands);
     }
 
     /// The label of its first instruction.
+    #[inline]
     pub fn entry(&self) -> Label {
-        self.body[0].label
+        self.body.first().map_or_else(|| self.encoded().entry, |first| first.label)
     }
 
     /// The symbols for the whole of it: its name and any aliases.
@@ -92,8 +137,26 @@ impl Piece {
     }
 
     /// Whether it begins with the function tracer's call, as compiled functions do.
+    #[inline]
     pub fn is_traced(&self) -> bool {
-        self.body.iter().take(2).any(|insn| insn.is(Traits::TRACE))
+        let is_in_body = || self.body.iter().take(2).any(|insn| insn.is(Traits::TRACE));
+        self.encoded.as_ref().map_or_else(is_in_body, |encoded| encoded.is_traced)
+    }
+
+    /// The instructions in the body that pass a quick test, with their indices.
+    ///
+    /// It takes no branch on the outcome, which no processor could predict.
+    #[inline]
+    pub fn find_all(&self, test: impl Fn(&Insn) -> bool) -> impl Iterator<Item = (usize, &Insn)> {
+        self.body.chunks(64).enumerate().flat_map(move |(number, chunk)| {
+            let mut passed =
+                chunk.iter().rfold(0u64, |bits, insn| bits << 1 | u64::from(test(insn)));
+            std::iter::from_fn(move || {
+                let index = (passed != 0).then(|| passed.trailing_zeros() as usize)?;
+                passed &= passed - 1;
+                Some((number * 64 + index, &chunk[index]))
+            })
+        })
     }
 
     /// The body up to the end mark.
@@ -105,5 +168,10 @@ impl Piece {
     /// The length of the body in bytes.
     pub fn size(&self) -> u32 {
         self.body.iter().map(|insn| u32::from(insn.len)).sum()
+    }
+
+    /// The length of the lead in bytes.
+    pub fn lead_size(&self) -> u32 {
+        self.lead.iter().map(|insn| u32::from(insn.len)).sum()
     }
 }

@@ -1,41 +1,50 @@
-//! Where each instruction goes in the output, and everything that follows from that.
+//! Where each encoded piece goes in the output, and with it each label.
 
-use super::{Anchor, Insn, Kind, Label, Mark, PieceId, Placement, Program, Target};
-use crate::elf::{Object, SectionId, SymbolId};
-use crate::tables;
+use std::ops::Range;
 
-const UNPLACED: u32 = u32::MAX;
+use super::{Anchor, Kind, Label, Piece, PieceId, Placement, Program, Target};
+use crate::elf::{SectionId, SymbolId};
+
 const CACHE_LINE: u32 = 64;
 
-/// The offset of every label and anchor in its section.
+/// The offset of every piece in its section.
 #[derive(Debug)]
 pub struct Positions {
     /// The pieces that are written to each section, in order.
     pub sections: Vec<Vec<PieceId>>,
-    labels: Vec<u32>,
-    anchors: Vec<u32>,
+    /// The symbol of each section that has code.
+    symbols: Vec<SymbolId>,
+    /// For each piece, where its lead starts.
+    starts: Vec<u32>,
+}
+
+impl Piece {
+    /// Whether it is written at all.
+    pub fn is_kept(&self) -> bool {
+        self.kind != Kind::Padding || self.placement == Placement::Glued
+    }
 }
 
 impl Positions {
-    /// Positions for a program that gets no more instructions. Nothing is placed yet.
-    pub fn new(program: &Program) -> Self {
+    /// Positions for a program that gets no more pieces. Nothing is placed yet.
+    pub fn new(program: &mut Program) -> Self {
         let mut sections = vec![Vec::new(); program.object.sections.len()];
-        for (id, piece) in program.piece_ids().zip(&program.pieces) {
-            if piece.kind != Kind::Padding || piece.placement == Placement::Glued {
-                sections[piece.section.0 as usize].push(id);
-            }
+        for (id, piece) in program.piece_ids().zip(&program.pieces).filter(|it| it.1.is_kept()) {
+            sections[piece.section.0 as usize].push(id);
         }
-        let count = program.label_pieces.len();
-        Self { sections, labels: vec![UNPLACED; count], anchors: vec![UNPLACED; count] }
+        let symbols = program.object.section_ids().zip(&sections).map(|(section, pieces)| {
+            if pieces.is_empty() { SymbolId::NONE } else { program.object.section_symbol(section) }
+        });
+        Self { symbols: symbols.collect(), sections, starts: vec![0; program.pieces.len()] }
     }
 
-    /// Places a section's pieces, with the lengths that their instructions have now.
+    /// Places a section's pieces, as they were last encoded.
     pub fn place(&mut self, program: &Program, section: SectionId) {
         let section_align = program.object[section].align as u32;
         let mut cursor = 0;
         for &id in &self.sections[section.0 as usize] {
             let piece = &program[id];
-            let lead: u32 = piece.lead.iter().map(|insn| u32::from(insn.len)).sum();
+            let lead = piece.encoded().distances.body;
             let lowest = (cursor + lead).max(piece.origin);
             let start = match piece.placement {
                 Placement::Aligned(align) => lowest.next_multiple_of(align),
@@ -47,75 +56,72 @@ impl Positions {
                 }
                 Placement::Glued => cursor + lead,
             };
-            cursor = start - lead;
-            for insn in piece.lead.iter().chain(&piece.body) {
-                self.labels[insn.label.0 as usize] = cursor;
-                self.anchors[insn.anchor.0 as usize] = cursor;
-                cursor += u32::from(insn.len);
-            }
+            self.starts[id.index()] = start - lead;
+            cursor = start - lead + piece.encoded().distances.end;
         }
+    }
+
+    /// The bytes of a piece and its lead.
+    pub(super) fn range(&self, program: &Program, piece: PieceId) -> Range<u32> {
+        let start = self.starts[piece.index()];
+        start..start + program[piece].encoded().distances.end
+    }
+
+    /// The symbol of a section that has code.
+    #[inline]
+    pub(super) fn symbol(&self, section: SectionId) -> SymbolId {
+        self.symbols[section.0 as usize]
+    }
+
+    /// The symbol of a label's section.
+    #[inline]
+    pub(crate) fn symbol_of(&self, program: &Program, label: Label) -> SymbolId {
+        self.symbol(program[program.piece_of(label)].section)
     }
 
     /// A label's offset in its section.
     #[inline]
-    pub fn label(&self, label: Label) -> u32 {
-        self.labels[label.0 as usize]
-    }
-
-    /// The offset just after an instruction.
-    #[inline]
-    pub fn end_of(&self, insn: &Insn) -> u32 {
-        self.label(insn.label) + u32::from(insn.len)
+    pub fn label(&self, program: &Program, label: Label) -> u32 {
+        let piece = program.piece_of(label);
+        self.starts[piece.index()]
+            + program[piece].encoded().distances.label(&program.labels, label)
     }
 
     /// An anchor's offset in its section, unless its instruction is gone.
-    pub fn anchor(&self, anchor: Anchor) -> Option<u32> {
-        Some(self.anchors[anchor.0 as usize]).filter(|&offset| offset != UNPLACED)
+    #[inline]
+    pub fn anchor(&self, program: &Program, anchor: Anchor) -> Option<u32> {
+        let piece = program.piece_of(Label(anchor.0));
+        let distance =
+            program[piece].encoded.as_ref()?.distances.anchor(&program.labels, anchor)?;
+        Some(self.starts[piece.index()] + distance)
+    }
+
+    /// A target's offset, if it is in this section and no link can replace it.
+    #[inline]
+    pub fn offset_in(&self, program: &Program, section: SectionId, target: Target) -> Option<i64> {
+        let (label, delta) = program.place_in(section, target)?;
+        Some(i64::from(self.label(program, label)) + i64::from(delta))
     }
 
     /// A target as the symbol and addend of a relocation.
-    pub fn relocate(&self, program: &mut Program, target: Target) -> (SymbolId, i64) {
+    #[inline]
+    pub(crate) fn relocate(&self, program: &Program, target: Target) -> (SymbolId, i64) {
         match target {
             Target::Symbol { symbol, addend } => (symbol, addend),
             Target::Code { via, .. } if via != SymbolId::NONE => (via, 0),
             Target::Code { label, delta, .. } => {
-                let section = program[program.piece_of(label)].section;
-                (
-                    program.object.section_symbol(section),
-                    i64::from(self.label(label)) + i64::from(delta),
-                )
+                let offset = i64::from(self.label(program, label)) + i64::from(delta);
+                (self.symbol_of(program, label), offset)
             }
         }
     }
 }
 
-impl<'a> Program<'a> {
-    /// Brings symbols and tables up to date, once the code sections hold the code at `positions`.
-    pub fn finish(mut self, positions: &Positions) -> Object<'a> {
-        self.move_symbols(positions);
-        tables::write(&mut self, positions);
-        self.object
-    }
-
-    fn move_symbols(&mut self, positions: &Positions) {
-        for piece in &self.pieces {
-            for &(symbol, mark) in &piece.symbols {
-                let symbol = &mut self.object[symbol];
-                symbol.value = match mark {
-                    Mark::Body => {
-                        let start = positions.label(piece.entry());
-                        symbol.size = piece
-                            .body
-                            .last()
-                            .map_or(0, |last| positions.end_of(last) - start)
-                            .into();
-                        start
-                    }
-                    Mark::Padding(label) => positions.label(label),
-                    Mark::Inner(label, delta) => positions.label(label) + u32::from(delta),
-                }
-                .into();
-            }
-        }
+impl Program<'_> {
+    /// A target's instruction and how far into it, if it is in this section and no link can replace it.
+    #[inline]
+    pub fn place_in(&self, section: SectionId, target: Target) -> Option<(Label, u8)> {
+        let Target::Code { label, delta, via: SymbolId::NONE } = target else { return None };
+        (self[self.piece_of(label)].section == section).then_some((label, delta))
     }
 }

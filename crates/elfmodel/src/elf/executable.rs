@@ -4,7 +4,7 @@ use object::Endianness;
 use object::elf::*;
 use object::write::elf::{Encoder, FileHeader, ProgramHeader, SectionHeader, Sym};
 
-use super::write::{Output, add_string};
+use super::image::{Output, Part, add_string};
 use crate::Result;
 
 const PAGE_SIZE: u64 = 4096;
@@ -26,7 +26,7 @@ pub struct Segment<'s> {
 /// The file of a program that starts at `entry`.
 pub fn executable(entry: u32, segments: &[Segment]) -> Result<Vec<u8>> {
     let encoder = Encoder::new(Endianness::Little, true, EM_X86_64);
-    let mut out = Output::new(encoder, 0);
+    let mut out = Output::new(encoder);
     let segments = || segments.iter().filter(|segment| !segment.bytes.is_empty());
     let header = |p_type, p_flags, p_offset, address, size| ProgramHeader {
         p_type,
@@ -50,29 +50,27 @@ pub fn executable(entry: u32, segments: &[Segment]) -> Result<Vec<u8>> {
             sh_addralign: 16,
             ..SectionHeader::default()
         };
-        out.section(segment.name, section, |bytes| bytes.extend(segment.bytes));
+        out.section(segment.name, section, Part::Bytes(segment.bytes.into()));
     }
     headers.push(header(PT_GNU_STACK, ProgramFlags(PF_R.0 | PF_W.0), 0, 0, 0));
 
-    let mut names = vec![0];
-    out.section(".symtab", encoder.symtab_section_header(out.next_index() + 1, 1), |bytes| {
-        bytes.extend([0; size_of::<Sym64<Endianness>>()]);
-        for (segment, index) in segments().zip(1..) {
-            for (name, offset, size) in segment.functions {
-                let symbol = Sym {
-                    section: Some(index),
-                    st_name: add_string(&mut names, name),
-                    st_info: SymbolInfo::new(STB_GLOBAL, STT_FUNC),
-                    st_other: SymbolOther(0),
-                    st_shndx: SHN_UNDEF,
-                    st_value: (segment.address + offset).into(),
-                    st_size: (*size).into(),
-                };
-                encoder.symbol(bytes, &symbol);
-            }
+    let (mut symbols, mut names) = (vec![0; size_of::<Sym64<Endianness>>()], vec![0]);
+    for (segment, index) in segments().zip(1..) {
+        for (name, offset, size) in segment.functions {
+            let symbol = Sym {
+                section: Some(index),
+                st_name: add_string(&mut names, name),
+                st_info: SymbolInfo::new(STB_GLOBAL, STT_FUNC),
+                st_other: SymbolOther(0),
+                st_shndx: SHN_UNDEF,
+                st_value: (segment.address + offset).into(),
+                st_size: (*size).into(),
+            };
+            encoder.symbol(&mut symbols, &symbol);
         }
-    });
-    out.section(".strtab", encoder.strtab_section_header(), |bytes| bytes.extend(names));
+    }
+    out.section(".symtab", encoder.symtab_section_header(out.next_index() + 1, 1), symbols);
+    out.section(".strtab", encoder.strtab_section_header(), names);
     let header = FileHeader {
         os_abi: ELFOSABI_NONE,
         abi_version: 0,
@@ -81,5 +79,5 @@ pub fn executable(entry: u32, segments: &[Segment]) -> Result<Vec<u8>> {
         e_entry: entry.into(),
         e_flags: FileFlags(0),
     };
-    out.finish(&header, &headers)
+    Ok(out.finish(&header, &headers)?.into_bytes())
 }

@@ -3,6 +3,7 @@
 mod addends;
 mod executable;
 mod groups;
+mod image;
 mod layout;
 mod read;
 mod write;
@@ -13,6 +14,7 @@ use std::ops::{Index, IndexMut};
 pub use executable::{Segment, executable};
 use groups::Group;
 pub use groups::GroupId;
+pub use image::Image;
 pub use layout::Layout;
 pub use object::elf as constants;
 use object::elf::*;
@@ -70,6 +72,7 @@ pub struct Section<'a> {
 
 /// A field that the loader fills in.
 #[derive(Clone, Copy, Debug)]
+#[repr(Rust, packed(4))]
 pub struct Relocation {
     /// Where the field starts in its section.
     pub offset: u32,
@@ -141,6 +144,7 @@ impl Section<'_> {
     }
 
     /// Whether the section holds instructions.
+    #[inline]
     pub fn is_code(&self) -> bool {
         self.flags.0 & SHF_EXECINSTR.0 != 0
     }
@@ -223,6 +227,7 @@ impl<'a> Object<'a> {
     }
 
     /// The section and offset that `symbol + addend` names, if the symbol is in a code section.
+    #[inline]
     pub fn code_address(&self, symbol: SymbolId, addend: i64) -> Option<(SectionId, i64)> {
         match self[symbol] {
             Symbol { place: Place::Section(section), value, .. } if self[section].is_code() => {
@@ -237,6 +242,7 @@ macro_rules! index_by {
     ($id:ty, $field:ident, $item:ident) => {
         impl<'a> Index<$id> for Object<'a> {
             type Output = $item<'a>;
+            #[inline]
             fn index(&self, id: $id) -> &$item<'a> {
                 &self.$field[id.0 as usize]
             }

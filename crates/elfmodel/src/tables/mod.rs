@@ -12,12 +12,19 @@ use crate::code::{
     Traits,
 };
 use crate::elf::{Relocation, SectionId};
-use crate::{Error, Result};
+use crate::{Error, Result, threads};
 use formats::{Format, Link};
 use raw::{RawEntry, RawTable};
 
 /// The bytes of an entry, with zeros in its relocated fields.
 pub type Payload = [u8; 16];
+
+/// What is written to a section.
+pub(crate) struct Contents {
+    pub section: SectionId,
+    pub data: Vec<u8>,
+    pub relocations: Vec<Relocation>,
+}
 
 /// One table.
 #[derive(Debug)]
@@ -31,22 +38,48 @@ pub struct Table {
 }
 
 /// A table's entry about one instruction.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     /// The instruction.
     pub site: Anchor,
     /// How far into it the entry points.
     pub delta: u8,
-    /// The values of [`Format::links`].
-    pub links: [Option<Target>; 2],
-    /// Everything else.
-    pub payload: Payload,
+    /// What it says about that place.
+    pub details: Details<Target>,
 }
 
 impl Entry {
     /// An entry that only names an instruction.
     pub fn at(site: Anchor) -> Self {
-        Self { site, delta: 0, links: [None; 2], payload: [0; 16] }
+        Self { site, delta: 0, details: Details(None) }
+    }
+
+    /// One that says more.
+    pub fn with(site: Anchor, links: [Option<Target>; 2], payload: Payload) -> Self {
+        Self { details: Details::new(links, payload), ..Self::at(site) }
+    }
+}
+
+/// The rest of an entry, with addresses of type `A`. Most entries have none, and then it takes no memory.
+#[derive(Clone, Debug)]
+pub struct Details<A>(Option<Box<([Option<A>; 2], Payload)>>);
+
+impl<A: Copy> Details<A> {
+    fn new(links: [Option<A>; 2], payload: Payload) -> Self {
+        let has_any = links.iter().any(Option::is_some) || payload != Payload::default();
+        Self(has_any.then(|| Box::new((links, payload))))
+    }
+
+    /// The values of [`Format::links`].
+    #[inline]
+    pub fn links(&self) -> [Option<A>; 2] {
+        self.0.as_ref().map_or([None; 2], |details| details.0)
+    }
+
+    /// Everything else.
+    #[inline]
+    pub fn payload(&self) -> Payload {
+        self.0.as_ref().map_or_else(Payload::default, |details| details.1)
     }
 }
 
@@ -59,51 +92,51 @@ impl Table {
     /// Gives each entry about copied code a twin about the copy.
     pub(crate) fn add_twins(&mut self, copies: &Copies) {
         for index in 0..self.entries.len() {
-            let mut twin = self.entries[index];
-            let Some(site) = copies.anchor(twin.site) else {
+            let Entry { site, delta, ref details } = self.entries[index];
+            let Some(site) = copies.anchor(site) else {
                 continue;
             };
-            twin.site = site;
-            for (target, &(_, _, link)) in twin.links.iter_mut().zip(self.format.links) {
+            let (mut links, payload) = (details.links(), details.payload());
+            for (target, &(_, _, link)) in links.iter_mut().zip(self.format.links) {
                 if link != Link::Shared {
                     *target = target.map(|target| copies.target(target));
                 }
             }
-            self.entries.push(twin);
+            self.entries.push(Entry { delta, ..Entry::with(site, links, payload) });
         }
     }
 
-    fn write(&self, program: &mut Program, positions: &Positions) {
+    /// Its section, for the code at `positions`.
+    pub(crate) fn encode(&self, program: &Program, positions: &Positions) -> Contents {
         let mut data = Vec::with_capacity(self.entries.len() * self.entry_size);
         let mut relocations =
             Vec::with_capacity(self.entries.len() * (1 + self.format.links.len()));
-        for entry in &self.entries {
+        // A pass of its own lets the processor wait for many places at once.
+        let sites = threads::map(&self.entries, threads::ENTRIES, |entry| {
             // An anchor has the number of the label that its instruction was made with.
             let label = Label(entry.site.0);
-            let site = if self.format.names_entry {
-                Some(positions.label(label))
-            } else {
-                positions.anchor(entry.site)
+            let site = match self.format.names_entry {
+                true => positions.label(program, label),
+                false => positions.anchor(program, entry.site)?,
             };
-            let Some(site) = site else {
+            Some((positions.symbol_of(program, label), site))
+        });
+        for (entry, site) in self.entries.iter().zip(sites) {
+            let Some((symbol, site)) = site else {
                 continue;
             };
             let offset = data.len() as u32;
-            data.extend_from_slice(&entry.payload[..self.entry_size]);
-            let section = program[program.piece_of(label)].section;
-            let symbol = program.object.section_symbol(section);
+            data.extend_from_slice(&entry.details.payload()[..self.entry_size]);
             let addend = i64::from(site) + i64::from(entry.delta);
             relocations.push(Relocation { offset, kind: self.format.site, symbol, addend });
-            for (target, &(field, kind, _)) in entry.links.iter().zip(self.format.links) {
+            for (target, &(field, kind, _)) in entry.details.links().iter().zip(self.format.links) {
                 if let Some(target) = *target {
                     let (symbol, addend) = positions.relocate(program, target);
                     relocations.push(Relocation { offset: offset + field, kind, symbol, addend });
                 }
             }
         }
-        let section = &mut program.object[self.section];
-        section.data = data.into();
-        section.relocations = relocations;
+        Contents { section: self.section, data, relocations }
     }
 }
 
@@ -138,12 +171,18 @@ impl Program<'_> {
     }
 }
 
-/// Ties the tables, ORC and the pointers in data to a freshly lifted program's instructions.
+/// Ties the tables and the pointers in data to a freshly lifted program's instructions.
 pub fn attach(program: &mut Program, tables: Vec<RawTable>, origins: &Origins) -> Result<()> {
     for table in tables {
-        let entries =
-            table.entries.iter().map(|entry| attach_entry(program, &table, entry, origins));
-        let entries = entries.collect::<Result<_>>()?;
+        // With room for twins; what stays untouched costs no memory.
+        let mut entries = Vec::with_capacity(table.entries.len() * 5 / 2);
+        let sites = threads::map(&table.entries, threads::ENTRIES, |entry| {
+            let is_code = |label| !matches!(origins.kind_at(label), Kind::Padding | Kind::Data);
+            origins.covering(entry.site.0, entry.site.1).filter(|&(label, _)| is_code(label))
+        });
+        for (entry, site) in table.entries.iter().zip(sites) {
+            entries.push(attach_entry(program, &table, entry, site, origins)?);
+        }
         program.tables.push(Table {
             format: table.format,
             entries,
@@ -151,7 +190,6 @@ pub fn attach(program: &mut Program, tables: Vec<RawTable>, origins: &Origins) -
             entry_size: table.entry_size,
         });
     }
-    orc::attach(program, origins)?;
     pointers::attach(program, origins)
 }
 
@@ -159,14 +197,11 @@ fn attach_entry(
     program: &mut Program,
     table: &RawTable,
     raw: &RawEntry,
+    site: Option<(Label, u8)>,
     origins: &Origins,
 ) -> Result<Entry> {
-    let (section, offset) = raw.site;
-    let is_code =
-        |label| !matches!(program[program.piece_of(label)].kind, Kind::Padding | Kind::Data);
-    let Some((label, delta)) =
-        origins.covering(section, offset).filter(|&(label, _)| is_code(label))
-    else {
+    let Some((label, delta)) = site else {
+        let (section, offset) = raw.site;
         let place = format!("{}{offset:+#x}", program.object[section].name);
         return Err(Error::Code {
             place,
@@ -180,18 +215,18 @@ fn attach_entry(
         // The entry is about a delay slot.
         program.insn_mut(label).traits |= Traits::FIXED;
     }
-    let mut entry = Entry { delta, payload: raw.payload, ..Entry::at(Anchor(label.0)) };
+    let mut links = [None; 2];
     for (index, &(_, _, link)) in table.format.links.iter().enumerate() {
-        let Some((symbol, addend)) = raw.links[index] else {
+        let Some((symbol, addend)) = raw.details.links()[index] else {
             continue;
         };
         if link == Link::Replacement && table.replacement_length(raw) == 0 {
             // Nothing is ever read from an empty replacement, which may point anywhere.
-            entry.links[index] = Some(Target::Symbol { symbol, addend });
+            links[index] = Some(Target::Symbol { symbol, addend });
             continue;
         }
-        let target = origins.resolve(program, symbol, addend, None)?;
-        entry.links[index] = Some(target);
+        let target = origins.resolve(program, symbol, addend)?;
+        links[index] = Some(target);
         match link {
             Link::Shared => {}
             Link::Jump => attach_jump_label(program, label, target)?,
@@ -212,7 +247,7 @@ fn attach_entry(
             }
         }
     }
-    Ok(entry)
+    Ok(Entry { delta, ..Entry::with(Anchor(label.0), links, raw.details.payload()) })
 }
 
 fn attach_jump_label(program: &mut Program, label: Label, target: Target) -> Result<()> {
@@ -269,13 +304,4 @@ fn fix_stretch(program: &mut Program, start: Label, mut length: usize) -> Result
         return Err(program.error_at(start, "a patch site reaches past the end of its function"));
     }
     Ok(())
-}
-
-/// Writes every table and pointer for the code at `positions`.
-pub(crate) fn write(program: &mut Program, positions: &Positions) {
-    for table in std::mem::take(&mut program.tables) {
-        table.write(program, positions);
-    }
-    pointers::write(program, positions);
-    orc::write(program, positions);
 }

@@ -2,24 +2,27 @@
 //!
 //! In the model each instruction has a state, and the table is made anew from those.
 
-use std::collections::HashMap;
+use std::ops::Range;
 
 use object::elf::R_X86_64_PC32;
+use rustc_hash::FxHashMap;
 
-use crate::code::{Anchor, Copies, Flow, Kind, Label, Origins, Positions, Program};
-use crate::elf::{Relocation, SectionId};
+use super::Contents;
+use crate::code::{Flow, Kind, Piece, Program};
+use crate::elf::{Relocation, SectionId, SymbolId};
 use crate::{Error, Result};
 
 const STATES: &str = ".orc_unwind";
 const ADDRESSES: &str = ".orc_unwind_ip";
+const MAX_STATES: usize = 65_000;
 
 /// Names a state in a program's [`Orc`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct UnwindId(u32);
+pub struct UnwindId(u16);
 
 impl UnwindId {
     /// For bytes that never run: whatever state comes before them.
-    pub const INHERITED: Self = Self(u32::MAX);
+    pub const INHERITED: Self = Self(u16::MAX);
     const UNDEFINED: Self = Self(0);
 }
 
@@ -42,6 +45,7 @@ pub enum Base {
 
 impl Unwind {
     /// What the state is based on.
+    #[inline]
     pub fn base(self) -> Base {
         match self.0[4] & 0xf {
             0 => Base::Undefined,
@@ -61,20 +65,19 @@ impl Unwind {
 pub struct Orc {
     sections: Option<(SectionId, SectionId)>,
     states: Vec<Unwind>,
-    ids: HashMap<Unwind, UnwindId>,
-    /// States that begin inside an instruction, for the alternative that may replace it.
-    inner: Vec<(Anchor, u8, UnwindId)>,
+    ids: FxHashMap<Unwind, UnwindId>,
 }
 
 impl Default for Orc {
     fn default() -> Self {
-        let ids = HashMap::from([(Unwind::default(), UnwindId::UNDEFINED)]);
-        Self { sections: None, states: vec![Unwind::default()], ids, inner: Vec::new() }
+        let ids = FxHashMap::from_iter([(Unwind::default(), UnwindId::UNDEFINED)]);
+        Self { sections: None, states: vec![Unwind::default()], ids }
     }
 }
 
 impl Orc {
     /// What a state is based on.
+    #[inline]
     pub fn base(&self, id: UnwindId) -> Base {
         self.states.get(id.0 as usize).map_or(Base::Undefined, |state| state.base())
     }
@@ -92,47 +95,53 @@ impl Orc {
     fn intern(&mut self, state: Unwind) -> UnwindId {
         *self.ids.entry(state).or_insert_with(|| {
             self.states.push(state);
-            UnwindId(self.states.len() as u32 - 1)
+            UnwindId((self.states.len() - 1).min(MAX_STATES) as u16)
         })
     }
 
-    pub(crate) fn add_twins(&mut self, copies: &Copies) {
-        let twins = self
-            .inner
-            .iter()
-            .filter_map(|&(anchor, delta, id)| Some((copies.anchor(anchor)?, delta, id)));
-        self.inner.extend(twins.collect::<Vec<_>>());
+    /// Refuses a program with more states than have a name. A whole kernel has hundreds.
+    pub fn check_count(&self) -> Result<()> {
+        match self.states.len() > MAX_STATES {
+            true => Err(Error::Unsupported(format!("more than {MAX_STATES} states in {STATES}"))),
+            false => Ok(()),
+        }
     }
 }
 
-/// Gives each instruction the state that the table has for its address.
-pub(super) fn attach(program: &mut Program, origins: &Origins) -> Result<()> {
-    let changes = take_changes(program)?;
-    let mut cursors = vec![(0, UnwindId::UNDEFINED); changes.len()];
-    for piece in &mut program.pieces {
-        let changes = &changes[piece.section.0 as usize];
-        let (next, state) = &mut cursors[piece.section.0 as usize];
+/// The input's table: for each section, the offsets at which the state changes, in order.
+pub(crate) struct Unwinding(Vec<Vec<(u32, UnwindId)>>);
+
+impl Unwinding {
+    pub fn take(program: &mut Program) -> Result<Self> {
+        let changes = take_changes(program)?;
+        program.orc.check_count().map(|()| Self(changes))
+    }
+
+    /// Gives each instruction of a piece the state for its address. `start` is that of the first.
+    pub fn attach(&self, piece: &mut Piece, start: u32) {
+        let mut end = start;
+        let changes = &self.0[piece.section.0 as usize];
+        let (before, mut ahead) = changes.split_at(changes.partition_point(|it| it.0 < end));
+        let mut state = before.last().map_or(UnwindId::UNDEFINED, |change| change.1);
         for insn in
             piece.lead.iter_mut().chain(&mut piece.body).filter(|insn| insn.flow != Flow::End)
         {
-            let start = origins.offset(insn.label);
-            insn.unwind = *state;
-            while let Some(&(offset, id)) =
-                changes.get(*next).filter(|change| change.0 < start + u32::from(insn.len))
+            let start = end;
+            (insn.unwind, end) = (state, start + u32::from(insn.len));
+            while let &[(offset, id), ref rest @ ..] = ahead
+                && offset < end
             {
                 if offset == start {
                     insn.unwind = id;
                 } else if piece.kind != Kind::Padding {
-                    program.orc.inner.push((insn.anchor, (offset - start) as u8, id));
+                    piece.inner_states.push((insn.anchor, (offset - start) as u8, id));
                 }
-                (*next, *state) = (*next + 1, id);
+                (ahead, state) = (rest, id);
             }
         }
     }
-    Ok(())
 }
 
-/// For each section, the offsets at which the state changes, in order.
 fn take_changes(program: &mut Program) -> Result<Vec<Vec<(u32, UnwindId)>>> {
     let Program { object, orc, .. } = program;
     let mut changes = vec![Vec::new(); object.sections.len()];
@@ -167,66 +176,77 @@ fn take_changes(program: &mut Program) -> Result<Vec<Vec<(u32, UnwindId)>>> {
     Ok(changes)
 }
 
-pub(super) fn write(program: &mut Program, positions: &Positions) {
-    let Some((states_section, addresses_section)) = program.orc.sections else {
-        return;
-    };
-    let mut inner = vec![Vec::new(); positions.sections.len()];
-    for &(anchor, delta, id) in &program.orc.inner {
-        let section = program[program.piece_of(Label(anchor.0))].section;
-        inner[section.0 as usize]
-            .extend(positions.anchor(anchor).map(|offset| (offset + u32::from(delta), id)));
-    }
-    let (mut states, mut relocations) = (Vec::new(), Vec::new());
-    for (section, mut inner) in program.object.section_ids().zip(inner) {
-        inner.sort_by_key(|change| change.0);
-        let changes = changes_in(program, positions, section, &inner);
-        if changes.is_empty() {
-            continue;
-        }
-        let symbol = program.object.section_symbol(section);
-        for (offset, id) in changes {
-            let field = relocations.len() as u32 * 4;
-            relocations.push(Relocation {
-                offset: field,
-                kind: R_X86_64_PC32,
-                symbol,
-                addend: offset.into(),
-            });
-            states.extend(program.orc.states[id.0 as usize].0);
-        }
-    }
-    program.object[states_section].data = states.into();
-    program.object[addresses_section].data = vec![0; relocations.len() * 4].into();
-    program.object[addresses_section].relocations = relocations;
-}
+/// The offsets at which the state changes in some code.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Changes(Vec<(u32, UnwindId)>);
 
-fn changes_in(
-    program: &Program,
-    positions: &Positions,
-    section: SectionId,
-    inner: &[(u32, UnwindId)],
-) -> Vec<(u32, UnwindId)> {
-    let mut changes = Vec::new();
-    let mut current = UnwindId::UNDEFINED;
-    let mut change = |offset, id| {
-        if id != current && id != UnwindId::INHERITED {
-            changes.push((offset, id));
-            current = id;
-        }
-    };
-    let mut inner = inner.iter().peekable();
-    let mut end = 0;
-    for &piece in &positions.sections[section.0 as usize] {
-        for insn in program[piece].lead.iter().chain(&program[piece].body) {
-            let start = positions.label(insn.label);
-            end = start + u32::from(insn.len);
-            change(start, insn.unwind);
-            while let Some(&(offset, id)) = inner.next_if(|change| change.0 < end) {
-                change(offset, id);
+impl Changes {
+    /// Those of a piece. `inner` are the states that begin inside its instructions, by offset.
+    pub fn of(piece: &Piece, mut inner: &[(u32, UnwindId)]) -> Self {
+        let most = piece.lead.len() + piece.body.len() + inner.len();
+        let mut all = vec![(0, UnwindId::UNDEFINED); most];
+        let (mut count, mut current, mut start) = (0, UnwindId::INHERITED, 0);
+        // With no branch on whether the state changes, which no processor could predict.
+        let mut note = |offset, id| {
+            let state = if id == UnwindId::INHERITED { current } else { id };
+            all[count] = (offset, state);
+            count += usize::from(state != current);
+            current = state;
+        };
+        for insns in [&piece.lead, &piece.body] {
+            for insn in insns {
+                note(start, insn.unwind);
+                start += u32::from(insn.len);
+                while let &[(offset, id), ref rest @ ..] = inner
+                    && offset < start
+                {
+                    note(offset, id);
+                    inner = rest;
+                }
             }
         }
+        Self(all[..count].to_vec())
     }
-    change(end, UnwindId::UNDEFINED);
-    changes
+
+    /// Those of a section, from those of its pieces and where each lies.
+    pub fn join<'c>(pieces: impl Iterator<Item = (Range<u32>, &'c Self)> + Clone) -> Self {
+        let mut all =
+            Vec::with_capacity(pieces.clone().map(|(_, it)| it.0.len()).sum::<usize>() + 1);
+        let (mut current, mut end) = (UnwindId::UNDEFINED, 0);
+        for (range, Self(changes)) in pieces {
+            let is_repeated = changes.first().is_some_and(|&(_, id)| id == current);
+            all.extend(
+                changes[is_repeated.into()..].iter().map(|&(at, id)| (range.start + at, id)),
+            );
+            (current, end) = (changes.last().map_or(current, |&(_, id)| id), range.end);
+        }
+        all.extend((current != UnwindId::UNDEFINED).then_some((end, UnwindId::UNDEFINED)));
+        Self(all)
+    }
+}
+
+impl Orc {
+    /// The table's sections, from the changes in each code section and that section's symbol.
+    pub(crate) fn encode(&self, all: &[(SymbolId, Changes)]) -> Vec<Contents> {
+        let Some((states_section, addresses_section)) = self.sections else {
+            return Vec::new();
+        };
+        let count = all.iter().map(|(_, changes)| changes.0.len()).sum();
+        let (mut states, mut relocations) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        for &(symbol, Changes(ref changes)) in all {
+            for &(place, id) in changes {
+                let (offset, addend) = (relocations.len() as u32 * 4, place.into());
+                relocations.push(Relocation { offset, kind: R_X86_64_PC32, symbol, addend });
+                states.push(self.states[id.0 as usize].0);
+            }
+        }
+        vec![
+            Contents {
+                section: states_section,
+                data: states.into_flattened(),
+                relocations: Vec::new(),
+            },
+            Contents { section: addresses_section, data: vec![0; count * 4], relocations },
+        ]
+    }
 }

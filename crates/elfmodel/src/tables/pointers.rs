@@ -115,7 +115,7 @@ pub(super) fn attach(program: &mut Program, origins: &Origins) -> Result<()> {
             if !is_understood {
                 return Err(Error::UnknownTable(program.object[section].name.to_string()));
             }
-            let target = origins.resolve(program, symbol, addend, None)?;
+            let target = origins.resolve(program, symbol, addend)?;
             program.pointers.push(Pointer { section, offset, target, relocation });
         }
     }
@@ -123,7 +123,7 @@ pub(super) fn attach(program: &mut Program, origins: &Origins) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn write(program: &mut Program, positions: &Positions) {
+pub(crate) fn write(program: &mut Program, positions: &Positions) {
     for pointer in std::mem::take(&mut program.pointers) {
         let (symbol, addend) = positions.relocate(program, pointer.target);
         let relocation = &mut program.object[pointer.section].relocations[pointer.relocation];

@@ -1,7 +1,7 @@
 //! Tables as the file has them, cut into entries. Lifting needs some before it has instructions.
 
-use super::Payload;
 use super::formats::{self, Format, Link};
+use super::{Details, Payload};
 use crate::elf::{Object, SectionId, SymbolId};
 use crate::{Error, Result};
 
@@ -21,19 +21,18 @@ pub struct RawTable {
 pub struct RawEntry {
     /// The section and offset of its site.
     pub site: (SectionId, i64),
-    /// The symbol and addend of each of [`Format::links`].
-    pub links: [Option<(SymbolId, i64)>; 2],
-    pub(super) payload: Payload,
+    /// The rest, with a symbol and an addend for each address.
+    pub details: Details<(SymbolId, i64)>,
 }
 
 impl RawTable {
     pub(super) fn site_length(&self, entry: &RawEntry) -> Option<u8> {
-        Some(entry.payload[self.entry_size - self.format.length_from_end?])
+        Some(entry.details.payload()[self.entry_size - self.format.length_from_end?])
     }
 
     /// The length of the replacement in an entry of [`formats::ALTERNATIVES`].
     pub fn replacement_length(&self, entry: &RawEntry) -> u8 {
-        entry.payload[self.entry_size - 1]
+        entry.details.payload()[self.entry_size - 1]
     }
 }
 
@@ -72,20 +71,17 @@ fn cut(
         let mut take =
             |field: u32, kind| relocations.next_if(|r| r.offset == start + field && r.kind == kind);
         let site = take(0, format.site)?;
-        let mut entry = RawEntry {
-            site: object.code_address(site.symbol, site.addend)?,
-            links: [None; 2],
-            payload: [0; 16],
-        };
-        entry.payload[..bytes.len()].copy_from_slice(bytes);
-        for (slot, &(field, kind, link)) in entry.links.iter_mut().zip(format.links) {
+        let site = object.code_address(site.symbol, site.addend)?;
+        let (mut links, mut payload) = ([None; 2], Payload::default());
+        payload[..bytes.len()].copy_from_slice(bytes);
+        for (slot, &(field, kind, link)) in links.iter_mut().zip(format.links) {
             *slot = take(field, kind).map(|relocation| (relocation.symbol, relocation.addend));
             // Without CONFIG_DEBUG_BUGVERBOSE a bug entry has no file name.
             if slot.is_none() && link != Link::Shared {
                 return None;
             }
         }
-        entries.push(entry);
+        entries.push(RawEntry { site, details: Details::new(links, payload) });
     }
     relocations.next().is_none().then_some(RawTable { format, entries, section, entry_size })
 }

@@ -8,6 +8,9 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
 
+/// A file is worth one more thread for each so many bytes.
+const BYTES_PER_THREAD: u64 = 1 << 20;
+
 /// Does `work` on every item, and returns the results in the items' order.
 ///
 /// `file` names the file whose size stands for an item's cost. The bar shows only on a terminal.
@@ -27,8 +30,9 @@ pub fn run<T: Sync, R: Send>(
 
     let style = ProgressStyle::with_template("{wide_bar} {percent}% {eta} left")?;
     let bar = ProgressBar::new(sizes.iter().sum()).with_style(style);
+    let useful = sizes.iter().map(|size| 1 + (size / BYTES_PER_THREAD) as usize).sum::<usize>();
     let threads =
-        jobs.map_or_else(std::thread::available_parallelism, Ok)?.get().min(items.len().max(1));
+        jobs.map_or_else(std::thread::available_parallelism, Ok)?.get().min(useful.max(1));
     let one = |index: usize| {
         let result = work(&items[index]);
         bar.inc(sizes[index]);

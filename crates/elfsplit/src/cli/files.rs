@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use elfsplit::{Compression, MAX_OBJECT_SIZE};
+use elfsplit::{Compression, Image, MAX_OBJECT_SIZE};
 pub use outputs::{check_writable, write_whole};
 use walkdir::WalkDir;
 
@@ -63,10 +63,10 @@ pub fn read_module(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// Writes a module, compressed as its name asks.
-pub fn write_module(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write_module(path: &Path, module: Image) -> Result<()> {
     write_whole(path, |file| match compression(path) {
-        Some(compression) => compression.compress(bytes, file),
-        None => file.write_all(bytes),
+        Some(compression) => compression.compress(&module.into_bytes(), file),
+        None => module.write_to(file),
     })
 }
 

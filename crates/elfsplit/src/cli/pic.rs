@@ -36,7 +36,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut options = PicOptions::default();
     options.rerandomize = args.rerandomize.then_some(how);
     options.skip = args.skip.iter().map(|name| name.trim().to_owned()).collect();
-    let done = rewrite::run(&args.files, |bytes| Ok(elfsplit::pic(bytes, &options)?))?;
+    let done =
+        rewrite::run_to_image(&args.files, |bytes| Ok(elfsplit::pic_to_image(bytes, &options)?))?;
     if !done.reports.is_empty() {
         for name in done.unmatched() {
             eprintln!("elfsplit: --skip {name:?} names no function");

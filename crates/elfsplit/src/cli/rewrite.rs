@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use elfsplit::{LeftAlone, Report, Rewritten};
+use elfsplit::{LeftAlone, Report, Rewritten, Unwritten};
 use serde::Serialize;
 
 use super::clashes::{Clashes, Job};
@@ -85,6 +85,14 @@ pub fn relift(args: Args) -> Result<ExitCode> {
 
 /// Applies `rewrite` to every input. One bad file does not stop the rest.
 pub fn run(args: &Args, rewrite: impl Fn(&[u8]) -> Result<Rewritten> + Sync) -> Result<Done> {
+    run_to_image(args, |bytes| rewrite(bytes).map(Into::into))
+}
+
+/// The same as [`run`] for a rewrite whose result need not stand in memory as a whole.
+pub fn run_to_image(
+    args: &Args,
+    rewrite: impl Fn(&[u8]) -> Result<Unwritten> + Sync,
+) -> Result<Done> {
     let releases = args.kernel.as_deref().map(kernel_releases).transpose()?;
     let (jobs, mut problems) = args.jobs();
     let target = args.kernel.as_deref().zip(releases.as_ref());
@@ -119,9 +127,10 @@ pub fn run(args: &Args, rewrite: impl Fn(&[u8]) -> Result<Rewritten> + Sync) -> 
                     "{}: only a module can be signed; sign what this object is linked into",
                     name()
                 );
-                rewritten.bytes = signer.sign(rewritten.bytes).with_context(name)?;
+                rewritten.image =
+                    signer.sign(rewritten.image.into_bytes()).with_context(name)?.into();
             }
-            files::write_module(&job.output, &rewritten.bytes)?;
+            files::write_module(&job.output, rewritten.image)?;
             Ok(rewritten.report)
         },
     )?;

@@ -73,13 +73,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Args { no_stubs: true, .. } => Stage::Whole,
         _ => Stage::Part,
     };
-    let mut done = rewrite::run(&args.files, |bytes| {
+    let mut done = rewrite::run_to_image(&args.files, |bytes| {
         let split = if args.writer_sets {
-            elfsplit::split_kernel_with_writer_sets(bytes, &options)?
+            elfsplit::split_kernel_with_writer_sets(bytes, &options)?.into()
         } else if args.whole_kernel {
-            elfsplit::split_kernel(bytes, &options)?
+            elfsplit::split_kernel(bytes, &options)?.into()
         } else {
-            elfsplit::split_object(bytes, &options, stage)?
+            elfsplit::split_to_image(bytes, &options, stage)?
         };
         // Among several files, the name may yet be another's.
         let unknown = options.only.iter().find(|name| split.report.unmatched.contains(name));

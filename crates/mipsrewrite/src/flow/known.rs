@@ -105,7 +105,7 @@ impl Search<'_> {
             if number != head && is_head[number] {
                 return self.meet(number, &state);
             }
-            if let Some(register) = node.insn.register {
+            if let Some(register) = node.insn.register() {
                 values[number] = state[usize::from(register)];
             }
             let has_edges = edges.peek().is_some_and(|edge| edge.from == number);

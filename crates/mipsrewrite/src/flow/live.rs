@@ -85,7 +85,7 @@ impl Liveness {
         let node = &routine.nodes[number];
         let after = self.after_word(routine, number, 0);
         let is_known =
-            matches!(node.insn.flow, Flow::Call | Flow::Jump) && node.insn.register.is_some();
+            matches!(node.insn.flow, Flow::Call | Flow::Jump) && node.insn.register().is_some();
         let before = match node.words[0] {
             // The tracer gives `$ra` back.
             word if node.insn.is(Traits::TRACE) => after | word.uses().reads | bit(AT),

@@ -190,7 +190,7 @@ impl Routines {
         }
         // A jump that is no tail call stays in a function that has somewhere to go.
         for node in routine.nodes.iter_mut().filter(|node| node.insn.flow == Flow::IndirectJump) {
-            node.leaves = cases.is_empty() || node.insn.register == Some(T9);
+            node.leaves = cases.is_empty() || node.insn.register() == Some(T9);
         }
         routine.edges.extend(cases);
         let end = Node { leaves: false, is_entry: false, ..routine.nodes[hub - 1] };

@@ -189,7 +189,7 @@ impl<'a> SectionDecoder<'a> {
         let mut insn = program.new_insn(piece, flow, bytes, &self.operands);
         insn.traits = traits;
         if let Some(Aim::Register(register)) = branch.map(|branch| branch.aim) {
-            insn.register = Some(register);
+            insn.set_register(Some(register));
         }
         Ok(insn)
     }

@@ -103,8 +103,8 @@ impl Hints {
         }
         for entry in tables.iter().flat_map(|table| &table.entries) {
             let (section, site) = entry.site;
-            let target =
-                entry.links[0].and_then(|(symbol, addend)| object.code_address(symbol, addend));
+            let target = entry.details.links()[0]
+                .and_then(|(symbol, addend)| object.code_address(symbol, addend));
             if let Some((_, target)) = target.filter(|target| target.0 == section) {
                 all[section.0 as usize].paths.push((site as usize / 4, target as usize / 4));
             }

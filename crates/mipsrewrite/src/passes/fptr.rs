@@ -53,7 +53,7 @@ pub(super) fn insert(
     let stub = stubs.get(context, if is_call { Import::Call } else { Import::Jump })?;
     let slot = Filled::of(&context.program, &insn, SLOT);
     let mut asm = Asm::new(&mut context.program, piece);
-    asm.plain(&[Word::copy(AT, insn.register.expect("an indirect branch"))]);
+    asm.plain(&[Word::copy(AT, insn.register().expect("an indirect branch"))]);
     if !is_call {
         // The routine must be able to name this place, and the target needs `$ra`.
         asm.emit(&[slot]);

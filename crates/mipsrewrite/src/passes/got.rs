@@ -72,7 +72,7 @@ pub fn convert(bytes: &[u8]) -> Result<(Object<'_>, Outcome)> {
             }
         }
     }
-    patches.into_iter().for_each(|patches| patches.apply(&mut program));
+    Patches::apply_all(patches, &mut program);
     let entries = tables.finish(&mut program);
 
     let mark = program.object.add_section(SECTION, SectionFlags(0), 4);

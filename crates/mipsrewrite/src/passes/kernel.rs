@@ -66,7 +66,8 @@ impl Splitter for Kernel {
         let mut checks = Checks::new(&context.program);
         for &original in &plan.pieces {
             let pieces = [original, copies.piece(original).expect("just copied")];
-            patches.push(checks.harden(context, plan, pieces, descriptor.hardenings)?);
+            let sites = Checks::survey(&context.program, plan, original, descriptor.hardenings);
+            patches.push(checks.harden(context, &sites, pieces, descriptor.hardenings)?);
             if context.program[original].kind == Kind::Function {
                 checks.add_prologues(&mut context.program, pieces, descriptor.label);
                 align_section(&mut context.program, pieces[1]);

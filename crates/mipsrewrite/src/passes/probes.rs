@@ -67,7 +67,7 @@ pub fn insert<'a>(program: Program<'a>, probes: &[Probe]) -> Result<Object<'a>> 
             target.filter(|insn| matches!(insn.flow, Flow::IndirectCall | Flow::IndirectJump));
         let mut asm = Asm::new(&mut program, piece);
         asm.plain(&[Word::add(SP, SP, -8), Word::store(RA, 0, SP)]);
-        asm.plain(target.and_then(|insn| Some(Word::store(insn.register?, 4, SP))).as_slice());
+        asm.plain(target.and_then(|insn| Some(Word::store(insn.register()?, 4, SP))).as_slice());
         asm.emit(&[Filled::with(Word::immediate(op::LUI, AT, 0, 0), R_MIPS_HI16, record)]);
         asm.branch(Word::JAL, stub, Filled::with(Word::add(AT, AT, 0), R_MIPS_LO16, record));
         asm.plain(&[Word::load(RA, 0, SP), Word::add(SP, SP, 8)]);
@@ -78,6 +78,6 @@ pub fn insert<'a>(program: Program<'a>, probes: &[Probe]) -> Result<Object<'a>> 
             Spot::Returned(index) => patches.after(index, asm.finish()),
         }
     }
-    all_patches.into_values().for_each(|patches| patches.apply(&mut program));
+    Patches::apply_all(all_patches.into_values(), &mut program);
     lay_out(program, Reach::Absolute).map_err(|stuck| stuck.error)
 }

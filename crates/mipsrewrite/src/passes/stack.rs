@@ -78,7 +78,7 @@ pub(super) fn changes(program: &Program, piece: PieceId) -> Vec<(usize, Change)>
 pub(super) fn obstacle(program: &Program, insn: &Insn, change: Change) -> Option<&'static str> {
     let is_in_slot = insn.len > 4;
     let comes_out = || {
-        insn.register.is_none() && insn.flow == Flow::Jump && slots::way(program, insn).is_some()
+        insn.register().is_none() && insn.flow == Flow::Jump && slots::way(program, insn).is_some()
     };
     if change == Change::Unknown {
         Some("an unusual write to the stack pointer")

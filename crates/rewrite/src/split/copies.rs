@@ -6,18 +6,31 @@ use elfmodel::Result;
 use elfmodel::code::{Copies, Flow, Kind, Label, Patches, Piece, PieceId, Placement, Program};
 use elfmodel::elf::SectionId;
 use elfmodel::elf::constants::{SHF_EXECINSTR, STB_LOCAL, STB_WEAK};
+use elfmodel::threads::map_all;
 
 use super::{Descriptor, HARDENED_SECTION, Hardenings, Plan, SUFFIX, Stage};
 use crate::Context;
+use crate::layout::AT_A_TIME;
 use crate::runtime::Import;
 
 /// Makes the code that a split inserts. Each step is given a piece and its copy.
 pub trait Emitter {
+    /// What the checks need to know of a piece.
+    type Survey: Send;
+
+    /// Finds that out from the original, on any thread, before anything has changed.
+    fn survey(
+        program: &Program,
+        plan: &Plan,
+        piece: PieceId,
+        hardenings: Hardenings,
+    ) -> Self::Survey;
+
     /// The checks of the copy.
     fn harden(
         &mut self,
         context: &mut Context,
-        plan: &Plan,
+        survey: &Self::Survey,
         pieces: [PieceId; 2],
         hardenings: Hardenings,
     ) -> Result<Patches>;
@@ -26,37 +39,62 @@ pub trait Emitter {
     fn add_prologues(&mut self, program: &mut Program, functions: [PieceId; 2], label: u64);
 
     /// The gate of the base copy.
-    fn gate(&mut self, context: &mut Context, functions: [PieceId; 2]) -> Result<Patches>;
+    fn gate(
+        &mut self,
+        context: &mut Context,
+        survey: &Self::Survey,
+        functions: [PieceId; 2],
+    ) -> Result<Patches>;
+
+    /// Whether those steps look at no other pieces' instructions, and no later step at any.
+    /// Pieces are then [encoded](Self::encode) a few at a time, so that the copies take little memory.
+    fn works_locally(&self) -> bool {
+        false
+    }
+
+    /// Encodes pieces that are done. One that is stuck is left to the layout.
+    fn encode(&self, _: &mut Program, _: &[PieceId]) {}
 }
 
-/// Hardens what [`copy`] has made, and returns the copies in their order.
-pub fn harden(
+/// Fills and hardens what [`copy`] has made, and returns the copies in their order.
+pub fn harden<E: Emitter>(
     context: &mut Context,
     plan: &Plan,
     originals: &[PieceId],
     copies: &Copies,
     descriptor: Descriptor,
-    emitter: &mut impl Emitter,
+    emitter: &mut E,
 ) -> Result<Vec<PieceId>> {
     let hardened: Vec<_> =
         originals.iter().map(|&id| copies.piece(id).expect("just copied")).collect();
-    // Patches wait until all are made, since looking ahead for what is live crosses functions.
-    let mut patches = Vec::with_capacity(originals.len() * 2);
-    for (&original, &copy) in originals.iter().zip(&hardened) {
-        patches.push(emitter.harden(context, plan, [original, copy], descriptor.hardenings)?);
-        if context.program[original].kind == Kind::Function {
-            align_section(&mut context.program, copy);
-            if plan.stage != Stage::BeforeObjtool {
-                emitter.add_prologues(&mut context.program, [original, copy], descriptor.label);
-            }
-            context.counts.hardened += 1;
-            if plan.has_gate(original) {
-                patches.push(emitter.gate(context, [original, copy])?);
-                context.counts.gates += 1;
+    let (program, hardenings) = (&context.program, descriptor.hardenings);
+    let surveys = map_all(originals, |&piece| E::survey(program, plan, piece, hardenings));
+    let size = if emitter.works_locally() { AT_A_TIME / 2 } else { usize::MAX };
+    for ((originals, hardened), surveys) in
+        originals.chunks(size).zip(hardened.chunks(size)).zip(surveys.chunks(size))
+    {
+        context.program.fill_copies(originals, copies);
+        // Patches wait until all are made, since looking ahead for what is live crosses pieces.
+        let mut patches = Vec::with_capacity(originals.len() * 2);
+        for ((&original, &copy), survey) in originals.iter().zip(hardened).zip(surveys) {
+            patches.push(emitter.harden(context, survey, [original, copy], hardenings)?);
+            if context.program[original].kind == Kind::Function {
+                align_section(&mut context.program, copy);
+                if plan.stage != Stage::BeforeObjtool {
+                    emitter.add_prologues(&mut context.program, [original, copy], descriptor.label);
+                }
+                context.counts.hardened += 1;
+                if plan.has_gate(original) {
+                    patches.push(emitter.gate(context, survey, [original, copy])?);
+                    context.counts.gates += 1;
+                }
             }
         }
+        Patches::apply_all(patches, &mut context.program);
+        if emitter.works_locally() {
+            emitter.encode(&mut context.program, &[originals, hardened].concat());
+        }
     }
-    patches.into_iter().for_each(|patches| patches.apply(&mut context.program));
     if !context.program.object.is_module() {
         localize_weak(&mut context.program, &hardened);
     }
@@ -65,7 +103,7 @@ pub fn harden(
     Ok(hardened)
 }
 
-/// Copies the planned pieces, and returns them in the order of their copies.
+/// Begins the copies of the planned pieces, and returns them in the order of their copies.
 ///
 /// The copy of a function in a section group goes to a hardened section in that group.
 pub fn copy(program: &mut Program, plan: &Plan, descriptor: Descriptor) -> (Vec<PieceId>, Copies) {
@@ -91,7 +129,7 @@ pub fn copy(program: &mut Program, plan: &Plan, descriptor: Descriptor) -> (Vec<
         }
     };
     let destinations: Vec<_> = originals.iter().map(destination).collect();
-    let copies = program.copy_pieces(&destinations, SUFFIX);
+    let copies = program.begin_copies(&destinations, SUFFIX);
     for (section, start) in sections.into_values() {
         if plan.stage == Stage::BeforeObjtool {
             descriptor.add_unfinished_to(program, start);

@@ -14,7 +14,7 @@ use crate::jump_tables::JumpTables;
 use crate::{is_glued, is_noinstr, spread};
 
 /// What only an instruction set can say about a program's pieces.
-pub trait Judge {
+pub trait Judge: Sync {
     /// Why a piece's instructions cannot be copied and hardened, if they cannot.
     fn obstacle(&self, piece: PieceId, jump_tables: &JumpTables) -> Option<Reason>;
 
@@ -64,14 +64,16 @@ impl Plan {
             plan.leave_alone(function, || Reason::BranchOutOfReach);
         }
         let mut branches = Branches::default();
-        for piece in program.piece_ids() {
-            if plan.is_split(program.owner(piece))
-                && let Some(reason) =
-                    obstacle(program, piece).or_else(|| judge.obstacle(piece, &plan.jump_tables))
-            {
+        let surveys = program.map_pieces(|piece| {
+            let find =
+                || obstacle(program, piece).or_else(|| judge.obstacle(piece, &plan.jump_tables));
+            (plan.is_split(program.owner(piece)).then(find).flatten(), program.references_in(piece))
+        });
+        for (piece, (obstacle, references)) in program.piece_ids().zip(surveys) {
+            if let Some(reason) = obstacle {
                 plan.leave_alone(program.owner(piece), || reason);
             }
-            for (insn, operand) in program.operands_in(piece) {
+            for (insn, operand) in &references {
                 plan.note_operand(program, piece, insn, operand, &mut branches);
             }
         }

@@ -35,7 +35,7 @@ const CANARY: u64 = 0x28;
 pub(super) fn find(bodies: &Bodies) -> Vec<Option<String>> {
     let program = bodies.program;
     let is_tracepoint = |entry: &&Entry| {
-        matches!(entry.links[1], Some(Target::Symbol { symbol, .. })
+        matches!(entry.details.links()[1], Some(Target::Symbol { symbol, .. })
             if program.object[symbol].name.starts_with("__tracepoint_"))
     };
     let mut rules = Rules {

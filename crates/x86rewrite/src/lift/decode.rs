@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use elfmodel::code::extents::Extent;
-use elfmodel::code::{Flow, Insn, Kind, Operand, PieceId, Program, Role, Target, Traits};
+use elfmodel::code::{Draft, Flow, Kind, Operand, Role, Target, Text, Traits};
 use elfmodel::elf::constants::*;
-use elfmodel::elf::{Object, Relocation, SectionId};
-use elfmodel::{Error, Result};
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use elfmodel::elf::{Object, Relocation, SymbolId};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
+use super::classify::{classify, naming, register_traits};
 use crate::asm::REGISTER_NAMES;
 
 /// Decodes the instruction at the start of `bytes`, as if it were at address 0.
@@ -52,109 +52,95 @@ impl Imports {
     }
 }
 
-/// Decodes one section, piece by piece in order.
+/// A code section of the input.
+pub(super) struct Input<'a> {
+    pub data: &'a [u8],
+    pub text: Text,
+    pub symbol: SymbolId,
+    /// By offset.
+    pub relocations: &'a [Relocation],
+    pub imports: &'a Imports,
+    pub is_split: bool,
+}
+
+impl Input<'_> {
+    /// Those from an offset on.
+    pub fn relocations_from(&self, start: u32) -> &[Relocation] {
+        &self.relocations[self.relocations.partition_point(|it| it.offset < start)..]
+    }
+}
+
+/// What is wrong at an offset of the section.
+pub(super) enum Flaw {
+    RelocatedData(u32),
+    Code(u32, &'static str),
+}
+
+/// Decodes neighbouring pieces of a section, in order.
 pub(super) struct SectionDecoder<'a> {
-    section: SectionId,
-    data: &'a [u8],
+    input: &'a Input<'a>,
     decoder: Decoder<'a>,
-    /// Those that no instruction has taken yet, by offset.
+    /// Those that no instruction has taken yet.
     relocations: &'a [Relocation],
-    imports: &'a Imports,
-    is_split: bool,
-    operands: Vec<Operand>,
-    body: Vec<Insn>,
+    draft: Draft,
 }
 
 impl<'a> SectionDecoder<'a> {
-    pub(super) fn new(
-        section: SectionId,
-        data: &'a [u8],
-        relocations: &'a [Relocation],
-        imports: &'a Imports,
-        is_split: bool,
-    ) -> Self {
-        let decoder = Decoder::new(64, data, DecoderOptions::NONE);
-        Self {
-            section,
-            data,
-            decoder,
-            relocations,
-            imports,
-            is_split,
-            operands: Vec::new(),
-            body: Vec::new(),
-        }
+    /// For the pieces from an offset on.
+    pub(super) fn new(input: &'a Input<'a>, start: u32) -> Self {
+        let decoder = Decoder::new(64, input.data, DecoderOptions::NONE);
+        Self { input, decoder, relocations: input.relocations_from(start), draft: Draft::default() }
     }
 
-    pub(super) fn has_relocation_before(&self, offset: u32) -> bool {
+    #[inline]
+    fn has_relocation_before(&self, offset: u32) -> bool {
         self.relocations.first().is_some_and(|relocation| relocation.offset < offset)
     }
 
-    /// Gives a piece its lead and its body.
-    pub(super) fn fill(
-        &mut self,
-        program: &mut Program,
-        piece: PieceId,
-        extent: &Extent,
-    ) -> Result<()> {
-        let padding = self.push_alternate_address(program, piece, extent)?;
-        self.push_raw(program, piece, padding..extent.body.start)?;
-        program[piece].lead = self.body.drain(..).collect();
-        if matches!(program[piece].kind, Kind::Data | Kind::Padding) {
-            self.push_raw(program, piece, extent.body.clone())?;
+    /// The lead and the body of the next piece.
+    pub(super) fn decode(&mut self, extent: &Extent, kind: Kind) -> Result<Draft, Flaw> {
+        let padding = self.push_alternate_address(extent)?;
+        self.push_raw(padding..extent.body.start)?;
+        self.draft.end_lead();
+        if matches!(kind, Kind::Data | Kind::Padding) {
+            self.push_raw(extent.body.clone())?;
         } else {
-            self.push_instructions(program, piece, extent.body.clone())?;
+            self.push_instructions(extent.body.clone())?;
         }
-        self.body.push(program.new_insn(piece, Flow::End, &[], &[]));
-        program[piece].body = self.body.drain(..).collect();
-        Ok(())
+        Ok(self.draft.finish())
     }
 
     /// Takes the words before a function of a split module. Returns where its padding starts.
-    fn push_alternate_address(
-        &mut self,
-        program: &mut Program,
-        piece: PieceId,
-        extent: &Extent,
-    ) -> Result<u32> {
+    fn push_alternate_address(&mut self, extent: &Extent) -> Result<u32, Flaw> {
         let is_word =
             |word: &&Relocation| word.kind == R_X86_64_64 && word.offset + 8 <= extent.body.start;
         let Some(&Relocation { offset, kind, symbol, addend }) = self
             .relocations
             .first()
-            .filter(|word| self.is_split && is_word(word) && word.offset >= extent.lead)
+            .filter(|word| self.input.is_split && is_word(word) && word.offset >= extent.lead)
         else {
             return Ok(extent.lead);
         };
-        self.push_raw(program, piece, extent.lead..offset)?;
+        self.push_raw(extent.lead..offset)?;
         self.relocations = &self.relocations[1..];
-        let operand = Operand {
-            role: Role::Address,
-            field: 0,
-            kind,
-            target: Target::Symbol { symbol, addend },
-        };
-        self.body.push(program.new_insn(piece, Flow::Raw, &[0; 8], &[operand]));
+        let target = Target::Symbol { symbol, addend };
+        self.draft.push_operand(Operand { role: Role::Address, field: 0, kind, target });
+        self.draft.push(Flow::Raw, self.input.text, offset..offset + 8);
         Ok(offset + 8)
     }
 
-    fn push_raw(&mut self, program: &mut Program, piece: PieceId, range: Range<u32>) -> Result<()> {
+    fn push_raw(&mut self, range: Range<u32>) -> Result<(), Flaw> {
+        const LONGEST: u32 = u8::MAX as u32;
         if self.has_relocation_before(range.end) {
-            let place =
-                format!("{}+{:#x}", program.object[self.section].name, self.relocations[0].offset);
-            return Err(Error::Code { place, cause: "a relocation in data among the code".into() });
+            return Err(Flaw::RelocatedData(self.relocations[0].offset));
         }
-        let chunks = self.data[range.start as usize..range.end as usize].chunks(u8::MAX.into());
-        self.body.extend(chunks.map(|chunk| program.new_insn(piece, Flow::Raw, chunk, &[])));
+        for start in range.clone().step_by(LONGEST as usize) {
+            self.draft.push(Flow::Raw, self.input.text, start..range.end.min(start + LONGEST));
+        }
         Ok(())
     }
 
-    fn push_instructions(
-        &mut self,
-        program: &mut Program,
-        piece: PieceId,
-        range: Range<u32>,
-    ) -> Result<()> {
+    fn push_instructions(&mut self, range: Range<u32>) -> Result<(), Flaw> {
         self.decoder.set_position(range.start as usize).expect("extents lie in the section");
         self.decoder.set_ip(range.start.into());
         let mut decoded = Instruction::default();
@@ -165,42 +151,29 @@ impl<'a> SectionDecoder<'a> {
             } else if decoded.next_ip() > range.end.into() {
                 Err("an instruction that reaches past the end of its function")
             } else {
-                self.lift(program, piece, &decoded)
+                self.lift(&decoded)
             };
-            self.body.push(lifted.map_err(|cause| Error::Code {
-                place: format!(
-                    "{}+{:#x}",
-                    program.name(piece),
-                    decoded.ip() - u64::from(range.start)
-                ),
-                cause: cause.into(),
-            })?);
+            lifted.map_err(|cause| Flaw::Code(decoded.ip() as u32, cause))?;
         }
         Ok(())
     }
 
     #[inline]
-    fn lift(
-        &mut self,
-        program: &mut Program,
-        piece: PieceId,
-        decoded: &Instruction,
-    ) -> std::result::Result<Insn, &'static str> {
+    fn lift(&mut self, decoded: &Instruction) -> Result<(), &'static str> {
         let (mut flow, mut traits, mut register) = classify(decoded);
-        self.operands.clear();
         let is_branch = decoded.op0_kind() == OpKind::NearBranch64;
         if is_branch
             || decoded.is_ip_rel_memory_operand()
             || self.has_relocation_before(decoded.next_ip() as u32)
         {
-            self.find_operands(program, decoded)?;
+            self.find_operands(decoded)?;
         }
         if is_branch
             && let Operand { field, target: Target::Symbol { symbol, addend }, .. } =
-                self.operands[0]
+                self.draft.next_operands()[0]
         {
             traits.set(Traits::SHORT, usize::from(field) + 1 == decoded.len());
-            match (self.imports.0[symbol.0 as usize].filter(|_| addend == 0), flow) {
+            match (self.input.imports.0[symbol.0 as usize].filter(|_| addend == 0), flow) {
                 (Some(Thunk::Return), Flow::Jump) => flow = Flow::Return,
                 (Some(Thunk::Trace), Flow::Call) => traits |= Traits::TRACE,
                 (Some(Thunk::Indirect(number)), Flow::Call) => {
@@ -212,19 +185,16 @@ impl<'a> SectionDecoder<'a> {
                 _ => {}
             }
         }
-        let bytes = &self.data[decoded.ip() as usize..decoded.next_ip() as usize];
-        let mut insn = program.new_insn(piece, flow, bytes, &self.operands);
+        let insn =
+            self.draft.push(flow, self.input.text, decoded.ip() as u32..decoded.next_ip() as u32);
         let through =
             register.map_or(Traits::empty(), |number| naming(Register::RAX + u32::from(number)));
-        (insn.traits, insn.register) = (traits | through | register_traits(decoded), register);
-        Ok(insn)
+        insn.traits = traits | through | register_traits(decoded);
+        insn.set_register(register);
+        Ok(())
     }
 
-    fn find_operands(
-        &mut self,
-        program: &mut Program,
-        decoded: &Instruction,
-    ) -> std::result::Result<(), &'static str> {
+    fn find_operands(&mut self, decoded: &Instruction) -> Result<(), &'static str> {
         let fields = self.decoder.get_constant_offsets(decoded);
         let displacement = (fields.displacement_offset(), fields.displacement_size());
         let immediate = (fields.immediate_offset(), fields.immediate_size());
@@ -245,7 +215,12 @@ impl<'a> SectionDecoder<'a> {
             let size = if kind == R_X86_64_64 { 8 } else { 4 };
             let is_relative_field = relative.is_some_and(|(place, ..)| place == (field, size));
             let role = match kind {
-                _ if self.operands.last().is_some_and(|last| usize::from(last.field) == field) => {
+                _ if self
+                    .draft
+                    .next_operands()
+                    .last()
+                    .is_some_and(|last| usize::from(last.field) == field) =>
+                {
                     return Err("two relocations for one field");
                 }
                 R_X86_64_PC32 | R_X86_64_PLT32 if is_relative_field => {
@@ -264,7 +239,7 @@ impl<'a> SectionDecoder<'a> {
                 _ => return Err("a relocation of a type that the module loader does not know"),
             };
             let role = role.ok_or("a relocation that fits no operand")?;
-            self.operands.push(Operand {
+            self.draft.push_operand(Operand {
                 role,
                 field: field as u8,
                 kind,
@@ -276,85 +251,14 @@ impl<'a> SectionDecoder<'a> {
             if size == 2 {
                 return Err("a branch with a 16-bit reach");
             }
-            let symbol = program.object.section_symbol(self.section);
-            let target = Target::Symbol { symbol, addend: address as i64 };
-            self.operands.push(Operand { role, field: field as u8, kind: R_X86_64_PC32, target });
+            let target = Target::Symbol { symbol: self.input.symbol, addend: address as i64 };
+            self.draft.push_operand(Operand {
+                role,
+                field: field as u8,
+                kind: R_X86_64_PC32,
+                target,
+            });
         }
         Ok(())
-    }
-}
-
-#[inline]
-fn classify(decoded: &Instruction) -> (Flow, Traits, Option<u8>) {
-    let is_near = decoded.op0_kind() == OpKind::NearBranch64;
-    let register =
-        || (decoded.op0_kind() == OpKind::Register).then(|| decoded.op0_register().number() as u8);
-    let plain = |flow| (flow, Traits::empty(), None);
-    match decoded.flow_control() {
-        FlowControl::Next => match decoded.mnemonic() {
-            Mnemonic::Nop => plain(Flow::Nop),
-            _ => (Flow::Next, traits_of(decoded), None),
-        },
-        FlowControl::Call if is_near => plain(Flow::Call),
-        FlowControl::UnconditionalBranch => plain(Flow::Jump),
-        FlowControl::ConditionalBranch | FlowControl::XbeginXabortXend if is_near => {
-            (Flow::Jump, Traits::CONDITIONAL, None)
-        }
-        FlowControl::IndirectCall => (Flow::IndirectCall, Traits::empty(), register()),
-        FlowControl::IndirectBranch => (Flow::IndirectJump, Traits::empty(), register()),
-        FlowControl::Return => plain(Flow::Return),
-        FlowControl::Exception => plain(Flow::Trap),
-        FlowControl::Interrupt if decoded.mnemonic() == Mnemonic::Int3 => plain(Flow::Halt),
-        // Hypercalls, guest entries and software interrupts come back to the next instruction.
-        _ => plain(Flow::Next),
-    }
-}
-
-#[inline]
-fn naming(register: Register) -> Traits {
-    const TRAITS: [Traits; 256] = {
-        let mut traits = [Traits::empty(); 256];
-        let (mut size, r10) = (0, [Register::R10L, Register::R10W, Register::R10D, Register::R10]);
-        let rsp = [Register::SPL, Register::SP, Register::ESP, Register::RSP];
-        while size < r10.len() {
-            traits[rsp[size] as usize] = Traits::NAMES_RSP;
-            traits[r10[size] as usize] = Traits::NAMES_R10;
-            traits[r10[size] as usize + 1] = Traits::NAMES_R11;
-            size += 1;
-        }
-        traits
-    };
-    TRAITS[register as usize]
-}
-
-/// No instruction has a general register as its fourth operand.
-#[inline]
-fn register_traits(decoded: &Instruction) -> Traits {
-    let on_stack =
-        if decoded.memory_base() == Register::RSP { Traits::ON_STACK } else { Traits::empty() };
-    let registers = [
-        decoded.op0_register(),
-        decoded.op1_register(),
-        decoded.op2_register(),
-        decoded.memory_base(),
-        decoded.memory_index(),
-    ];
-    registers.into_iter().fold(on_stack, |all, register| all | naming(register))
-}
-
-#[inline]
-fn traits_of(decoded: &Instruction) -> Traits {
-    let is_stack_pointer =
-        |register| matches!(register, Register::RSP | Register::ESP | Register::SP | Register::SPL);
-    match decoded.mnemonic() {
-        Mnemonic::Push | Mnemonic::Pushfq => Traits::PUSHES,
-        Mnemonic::Endbr64 => Traits::LANDING,
-        Mnemonic::Leave | Mnemonic::Enter => Traits::SETS_STACK,
-        Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Bt => Traits::empty(),
-        Mnemonic::Xchg | Mnemonic::Xadd if is_stack_pointer(decoded.op1_register()) => {
-            Traits::SETS_STACK
-        }
-        _ if is_stack_pointer(decoded.op0_register()) => Traits::SETS_STACK,
-        _ => Traits::empty(),
     }
 }

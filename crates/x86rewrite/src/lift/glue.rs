@@ -35,9 +35,8 @@ fn glue(program: &mut Program, pieces: RangeInclusive<usize>) {
 /// For each piece, whether it is a function whose address is taken.
 fn addressed_functions(program: &Program) -> Vec<bool> {
     let mut addressed = vec![false; program.pieces.len()];
-    let operands = program.piece_ids().flat_map(|piece| program.operands_in(piece));
-    let in_code =
-        operands.filter(|(_, operand)| !operand.role.is_edge()).map(|(_, operand)| operand.target);
+    let operands = program.pieces.iter().flat_map(Piece::lifted_operands);
+    let in_code = operands.filter(|it| !it.role.is_edge()).map(|it| it.target);
     for target in in_code.chain(program.pointers.iter().map(|pointer| pointer.target)) {
         if let Some(function) = program.entered_function(target) {
             addressed[function.index()] = true;

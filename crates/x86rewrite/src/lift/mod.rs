@@ -1,19 +1,22 @@
 //! Turns an object into a [`Program`]: pieces, then instructions, then labels, then tables.
 
+mod classify;
 mod decode;
 mod gaps;
 mod glue;
 mod split_words;
 
-use elfmodel::code::{Kind, Origins, PieceId, Placement, Program, extents};
+use elfmodel::code::extents::{self, Extent};
+use elfmodel::code::{Kind, Origins, PieceId, Placement, Program};
 use elfmodel::elf::{Object, SectionId, SymbolId};
 use elfmodel::tables::formats::{ALTERNATIVES, PADDINGS};
 use elfmodel::tables::raw::{self, RawTable};
-use elfmodel::{Result, tables};
+use elfmodel::threads::map_runs;
+use elfmodel::{Error, Result, tables};
 
 pub(crate) use decode::decode_one;
 pub use decode::is_thunk;
-use decode::{Imports, SectionDecoder};
+use decode::{Flaw, Imports, Input, SectionDecoder};
 
 use crate::passes::split::HARDENED_SECTION;
 
@@ -65,8 +68,8 @@ impl Landmarks {
         }
         for table in tables.iter().filter(|table| *table.format == ALTERNATIVES) {
             for entry in &table.entries {
-                let start =
-                    entry.links[0].and_then(|(symbol, addend)| object.code_address(symbol, addend));
+                let start = entry.details.links()[0]
+                    .and_then(|(symbol, addend)| object.code_address(symbol, addend));
                 if let Some((section, start)) = start {
                     let end = start.saturating_add(table.replacement_length(entry).into());
                     note(&mut replacement_bounds, section, start);
@@ -105,26 +108,55 @@ fn lift_section(
         split_words::join_to_functions(&mut extents, &relocations, name == HARDENED_SECTION);
     }
 
-    let mut decoder = SectionDecoder::new(section, &data, &relocations, imports, is_split);
-    for extent in extents {
-        let kind = if extent.is_function {
-            let is_cold = |id: SymbolId| Kind::of_function(&program.object[id].name) == Kind::Cold;
-            if extent.names(&program.object).any(is_cold) { Kind::Cold } else { Kind::Function }
-        } else {
-            let bytes = &data[extent.body.start as usize..extent.body.end as usize];
-            gaps::classify(
-                &extent,
-                bytes,
-                decoder.has_relocation_before(extent.body.end),
-                has_fragments,
-            )
+    if extents.is_empty() {
+        return Ok(());
+    }
+    let (text, symbol) = (program.keep_text(&data), program.object.section_symbol(section));
+    let input = Input { data: &data, text, symbol, relocations: &relocations, imports, is_split };
+    let decoded = map_runs(&extents, |extents| {
+        let mut decoder = SectionDecoder::new(&input, extents[0].lead);
+        let decode = |extent| {
+            let kind = kind_of(&program.object, &input, extent, has_fragments);
+            (kind, decoder.decode(extent, kind))
         };
-        let piece = program.add_extent(section, &extent, kind);
-        decoder.fill(program, piece, &extent)?;
-        program.mark_other_symbols(piece, &extent);
+        extents.iter().map(decode).collect()
+    });
+    let (mut pieces, mut drafts) = (Vec::new(), Vec::with_capacity(extents.len()));
+    for (extent, (kind, draft)) in extents.iter().zip(decoded) {
+        let piece = program.add_extent(section, extent, kind);
+        drafts.push(draft.map_err(|flaw| refusal(program, piece, flaw))?);
+        pieces.push(piece);
+    }
+    program.fill_last_pieces(drafts);
+    for (piece, extent) in pieces.into_iter().zip(&extents) {
+        program.mark_other_symbols(piece, extent);
         program[piece].placement = placement(program, piece);
     }
     Ok(())
+}
+
+fn kind_of(object: &Object, input: &Input, extent: &Extent, has_fragments: bool) -> Kind {
+    if extent.is_function {
+        let is_cold = |id: SymbolId| Kind::of_function(&object[id].name) == Kind::Cold;
+        return if extent.names(object).any(is_cold) { Kind::Cold } else { Kind::Function };
+    }
+    let next = input.relocations_from(extent.lead).first();
+    let is_relocated = next.is_some_and(|next| next.offset < extent.body.end);
+    let bytes = &input.data[extent.body.start as usize..extent.body.end as usize];
+    gaps::classify(extent, bytes, is_relocated, has_fragments)
+}
+
+fn refusal(program: &Program, piece: PieceId, flaw: Flaw) -> Error {
+    let (place, cause) = match flaw {
+        Flaw::RelocatedData(offset) => (
+            format!("{}+{offset:#x}", program.object[program[piece].section].name),
+            "a relocation in data among the code",
+        ),
+        Flaw::Code(offset, cause) => {
+            (format!("{}+{:#x}", program.name(piece), offset - program[piece].origin), cause)
+        }
+    };
+    Error::Code { place, cause: cause.into() }
 }
 
 /// Objects do not record the alignment that a function asked for, so it keeps what it has.

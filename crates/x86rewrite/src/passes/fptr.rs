@@ -21,11 +21,15 @@ use crate::runtime::Import;
 
 /// The indices of the branches in a piece that need a check. `original` is the piece it copies.
 pub(super) fn sites(program: &Program, original: PieceId, jump_tables: &JumpTables) -> Vec<usize> {
-    let indices = 0..program[original].body.len();
+    let indirect = program[original].body.iter().enumerate().filter(|(_, insn)| is_indirect(insn));
+    let indices = indirect.map(|(index, _)| index);
     indices.filter(|&index| needs_check(program, original, index, jump_tables)).collect()
 }
 
-#[inline]
+fn is_indirect(insn: &Insn) -> bool {
+    matches!(insn.flow, Flow::IndirectCall | Flow::IndirectJump)
+}
+
 pub(super) fn needs_check(
     program: &Program,
     piece: PieceId,
@@ -33,9 +37,7 @@ pub(super) fn needs_check(
     jump_tables: &JumpTables,
 ) -> bool {
     let insn = &program[piece].body[index];
-    matches!(insn.flow, Flow::IndirectCall | Flow::IndirectJump)
-        && !is_made_direct(program, insn)
-        && !jump_tables.serves(piece, index)
+    is_indirect(insn) && !is_made_direct(program, insn) && !jump_tables.serves(piece, index)
 }
 
 /// A paravirtual call, `call *pv_ops+N(%rip)`, which the loader replaces.
@@ -52,8 +54,8 @@ pub(super) fn obstacle(program: &Program, piece: PieceId, index: usize) -> Optio
     if insn.is(Traits::CONDITIONAL) {
         return Some("a conditional indirect jump");
     }
-    if insn.register.is_some() {
-        return (insn.register == Some(RSP)).then_some("a branch through the stack pointer");
+    if insn.register().is_some() {
+        return (insn.register() == Some(RSP)).then_some("a branch through the stack pointer");
     }
     if !matches!(decode_one(program.bytes(insn)).code(), Code::Call_rm64 | Code::Jmp_rm64) {
         return Some("a far branch");
@@ -63,23 +65,27 @@ pub(super) fn obstacle(program: &Program, piece: PieceId, index: usize) -> Optio
     is_unusual.then_some("a branch through memory outside the C calling convention")
 }
 
-pub(super) fn insert(context: &mut Context, patches: &mut Patches, sites: &[usize]) -> Result<()> {
+pub(super) fn insert(
+    context: &mut Context,
+    patches: &mut Patches,
+    sites: &[usize],
+    has_flags: impl Fn(usize) -> bool,
+) -> Result<()> {
     let piece = patches.piece;
     for &index in sites {
         let insn = context.program[piece].body[index];
         let check = context
-            .import(Import::Check(REGISTER_NAMES[usize::from(insn.register.unwrap_or(R11))]))?;
-        let keep_flags = flags::matter_to_branch(&context.program, piece, index);
+            .import(Import::Check(REGISTER_NAMES[usize::from(insn.register().unwrap_or(R11))]))?;
         let mut asm = Asm::at(&mut context.program, piece, index);
-        if insn.register.is_none() {
+        if insn.register().is_none() {
             // Checking memory and then branching through it would read the pointer twice.
             load_into_r11(&mut asm, &insn);
             asm.call(check);
             let modrm = if insn.flow == Flow::IndirectCall { 0xd3 } else { 0xe3 };
-            asm.emit(insn.flow, &[0x41, 0xff, modrm], &[]).register = Some(R11);
+            asm.emit(insn.flow, &[0x41, 0xff, modrm], &[]).set_register(Some(R11));
             patches.instead(index, asm.finish());
         } else {
-            asm.call_keeping(check, keep_flags);
+            asm.call_keeping(check, has_flags(index));
             patches.before(index, asm.finish());
         }
         context.counts.pointer_checks += 1;

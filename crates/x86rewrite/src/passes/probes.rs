@@ -75,7 +75,8 @@ fn branch_obstacle(program: &Program, piece: PieceId, index: usize) -> Option<&'
         matches!(decode_one(program.bytes(insn)).code(), Code::Call_rm64 | Code::Jmp_rm64)
             && program.operands(insn).iter().all(|operand| operand.role != Role::Detour)
     };
-    (is_indirect && insn.register.is_none() && !is_plain()).then_some("an unusual indirect branch")
+    (is_indirect && insn.register().is_none() && !is_plain())
+        .then_some("an unusual indirect branch")
 }
 
 /// The index of the first of the instructions that the kernel may replace along with this one.
@@ -127,16 +128,16 @@ pub fn insert<'a>(mut program: Program<'a>, probes: &[Probe]) -> Result<Object<'
             }
         }
     }
-    all_patches.into_values().for_each(|patches| patches.apply(&mut program));
+    Patches::apply_all(all_patches.into_values(), &mut program);
     lay_out(program).map_err(|stuck| stuck.error)
 }
 
 fn probe(asm: &mut Asm, routine: SymbolId, record: Target, branch: Option<Insn>) {
     let indirect =
         branch.filter(|insn| matches!(insn.flow, Flow::IndirectCall | Flow::IndirectJump));
-    match indirect {
-        Some(Insn { register: Some(register), .. }) => asm.push(register),
-        Some(branch) => push_memory_operand(asm, &branch),
+    match indirect.map(|branch| branch.register().ok_or(branch)) {
+        Some(Ok(register)) => asm.push(register),
+        Some(Err(branch)) => push_memory_operand(asm, &branch),
         None => {}
     }
     let operand = Operand { role: Role::Address, field: 1, kind: R_X86_64_32S, target: record };

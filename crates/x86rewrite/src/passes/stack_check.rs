@@ -16,9 +16,8 @@ use elfmodel::Result;
 use elfmodel::code::{Flow, Kind, Label, Patches, Program, Traits};
 use elfmodel::tables::orc::UnwindId;
 
-use super::{Context, after_preamble, insert_at_entry};
+use super::{Context, after_preamble};
 use crate::asm::{Asm, RAX, on_stack};
-use crate::flags;
 use crate::runtime::Import;
 use crate::stack::Change;
 
@@ -35,30 +34,41 @@ pub(super) struct Stubs {
     for_objtool: bool,
 }
 
+/// Checks for all of a function's prologue at once. Returns the changes that come after that.
+pub(super) fn insert_at_entry<'c>(
+    context: &mut Context,
+    patches: &mut Patches,
+    changes: &'c [(usize, Change)],
+    keep_flags: bool,
+    stubs: &mut Stubs,
+) -> &'c [(usize, Change)] {
+    let piece = patches.piece;
+    if context.program[piece].kind != Kind::Function {
+        return changes;
+    }
+    let start = after_preamble(&context.program[piece]);
+    let (end, size) = prologue(&context.program, patches, start, changes);
+    let mut asm = Asm::at(&mut context.program, piece, start);
+    stubs.check(&mut asm, size, keep_flags);
+    super::insert_at_entry(patches, start, asm.finish());
+    context.counts.stack_checks += 1;
+    &changes[changes.partition_point(|&(index, _)| index < end)..]
+}
+
+/// Checks before each change.
 pub(super) fn insert(
     context: &mut Context,
     patches: &mut Patches,
     changes: &[(usize, Change)],
+    has_flags: impl Fn(usize) -> bool,
     stubs: &mut Stubs,
 ) -> Result<()> {
     let piece = patches.piece;
-    let mut prologue_end = 0;
-    if context.program[piece].kind == Kind::Function {
-        let start = after_preamble(&context.program[piece]);
-        let size;
-        (prologue_end, size) = prologue(&context.program, patches, start, changes);
-        let keep_flags = flags::are_live_at_entry(&context.program, piece, start);
-        let mut asm = Asm::at(&mut context.program, piece, start);
-        stubs.check(&mut asm, size, keep_flags);
-        insert_at_entry(patches, start, asm.finish());
-        context.counts.stack_checks += 1;
-    }
-    for &(index, change) in changes.iter().filter(|&&(index, _)| index >= prologue_end) {
+    for &(index, change) in changes {
         let code = match change {
             Change::Fixed(size) | Change::Align(size) => {
-                let keep_flags = flags::are_live(&context.program, piece, index);
                 let mut asm = Asm::at(&mut context.program, piece, index);
-                stubs.check(&mut asm, size, keep_flags);
+                stubs.check(&mut asm, size, has_flags(index));
                 asm.finish()
             }
             Change::Variable(register) => {

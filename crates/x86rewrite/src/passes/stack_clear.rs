@@ -13,11 +13,11 @@
 //! pointer. It keeps every register and flag.
 
 use elfmodel::Result;
-use elfmodel::code::{Patches, PieceId};
+use elfmodel::code::Patches;
 use elfmodel::tables::orc::Base;
 
+use super::Context;
 use super::stack_check::Stubs;
-use super::{Context, unset_words};
 use crate::asm::{Asm, Jump, RAX, RCX, RDI, RSP, on_stack};
 use crate::runtime::Import;
 use crate::stack::Change;
@@ -25,19 +25,18 @@ use crate::stack::Change;
 /// Up to so many single stores beat `rep stosq`.
 const MAX_STORES: usize = 24;
 
-/// `original` is the piece that the patched one copies.
+/// `unset` has the offsets of the words to clear for each change.
 pub(super) fn insert(
     context: &mut Context,
     patches: &mut Patches,
-    original: PieceId,
     changes: &[(usize, Change)],
+    unset: &[Vec<u32>],
 ) -> Result<()> {
-    for &(index, change) in changes {
+    for (&(index, change), offsets) in changes.iter().zip(unset) {
         let code = match change {
             Change::Fixed(size) => {
-                let offsets = unset_words::find(&context.program, original, index, size);
                 let mut asm = Asm::at(&mut context.program, patches.piece, index + 1);
-                clear_fixed(&mut asm, size, &offsets);
+                clear_fixed(&mut asm, size, offsets);
                 asm.finish()
             }
             Change::Variable(register) => {

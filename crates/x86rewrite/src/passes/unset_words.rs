@@ -3,12 +3,13 @@
 //! Each path from the decrement carries the bytes that it has not written yet. Whatever the search does not
 //! understand reads them all. `docs/split-format.md` has the rules, and `verify` applies them on its own.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use elfmodel::code::{Flow, Insn, PieceId, Program, Role, Traits};
 use fixedbitset::FixedBitSet;
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
+use rustc_hash::FxHashMap;
 
 use crate::lift::decode_one;
 
@@ -39,7 +40,7 @@ struct Search<'s> {
     unset_at_calls: FixedBitSet,
     /// The function reads this byte itself, so a callee's arguments end below it.
     lowest_read: usize,
-    arrived: HashMap<Point, FixedBitSet>,
+    arrived: FxHashMap<Point, FixedBitSet>,
     pending: BTreeSet<Point>,
 }
 
@@ -65,7 +66,7 @@ impl<'s> Search<'s> {
             read_unset: none.clone(),
             unset_at_calls: none,
             lowest_read: size as usize,
-            arrived: HashMap::new(),
+            arrived: FxHashMap::default(),
             pending: BTreeSet::new(),
         }
     }

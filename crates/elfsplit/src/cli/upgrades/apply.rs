@@ -47,7 +47,7 @@ pub fn apply(tree: &Tree, config: &Config, problems: &mut Vec<Error>) -> Result<
         let make = |job: &Job| {
             let rewritten = rewriter.run(files::read_module(&job.input)?, &job.rewrites);
             let (module, reports) = rewritten.with_context(|| job.input.display().to_string())?;
-            copies.write(&job.copy, &module).map(|()| reports)
+            copies.write(&job.copy, module).map(|()| reports)
         };
         for (job, result) in jobs.iter().zip(batch::run(&jobs, None, |job| &job.input, make)?) {
             match result {

@@ -93,9 +93,9 @@ impl<'t> Copies<'t> {
     }
 
     /// Writes a reserved copy through to the disk: the next boot may need it.
-    pub fn write(&self, copy: &ModuleCopy, module: &[u8]) -> Result<()> {
+    pub fn write(&self, copy: &ModuleCopy, module: Vec<u8>) -> Result<()> {
         let path = self.tree.folder.join(copy.path());
-        files::write_module(&path, module)?;
+        files::write_module(&path, module.into())?;
         File::open(&path).and_then(|it| it.sync_all()).with_context(|| path.display().to_string())
     }
 

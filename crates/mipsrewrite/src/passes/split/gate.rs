@@ -33,7 +33,7 @@ pub(super) fn insert(
 
     let edge = Operand { role: Role::JumpLabel, field: 0, kind: R_MIPS_NONE, target: tail.into() };
     let label = program.new_insn(base, Flow::Nop, &[0; 8], &[edge]);
-    let entry = Entry { links: [Some(tail.into()), Some(key.into())], ..Entry::at(label.anchor) };
+    let entry = Entry::with(label.anchor, [Some(tail.into()), Some(key.into())], [0; 16]);
     program.add_entry(&MIPS_JUMP_LABELS, entry);
     let mut asm = Asm::new(program, base);
     asm.push(label);

@@ -109,7 +109,7 @@ impl Checks {
 pub(super) fn bind_calls(program: &mut Program, [original, copy]: [PieceId; 2]) {
     for index in 0..program[copy].body.len() {
         let mut insn = program[copy].body[index];
-        let target = program.branch_target(&insn).filter(|_| insn.register.is_some());
+        let target = program.branch_target(&insn).filter(|_| insn.register().is_some());
         let Some(target) =
             target.filter(|&to| Some(to) != program.branch_target(&program[original].body[index]))
         else {
@@ -119,29 +119,38 @@ pub(super) fn bind_calls(program: &mut Program, [original, copy]: [PieceId; 2]) 
             Filled::branch(if insn.flow == Flow::Call { Word::JAL } else { Word::J }, target);
         let (bytes, operands) = assemble(program, &[jump, Filled::of(program, &insn, SLOT)]);
         program.recode(&mut insn, &bytes, &operands);
-        insn.register = None;
+        insn.set_register(None);
         program[copy].body[index] = insn;
     }
 }
 
 impl Emitter for Checks {
+    /// The indices of the branches to check.
+    type Survey = Vec<usize>;
+
+    fn survey(
+        program: &Program,
+        plan: &Plan,
+        piece: PieceId,
+        hardenings: Hardenings,
+    ) -> Vec<usize> {
+        if hardenings.fptr { fptr::sites(program, piece, &plan.jump_tables) } else { Vec::new() }
+    }
+
     fn harden(
         &mut self,
         context: &mut Context,
-        plan: &Plan,
+        sites: &Vec<usize>,
         pieces: [PieceId; 2],
         hardenings: Hardenings,
     ) -> Result<Patches> {
-        let [original, copy] = pieces;
-        let mut patches = Patches::new(copy);
+        let mut patches = Patches::new(pieces[1]);
         if hardenings.stack_check || hardenings.stack_clear {
             stack::insert(context, &mut patches, hardenings);
         }
         bind_calls(&mut context.program, pieces);
-        if hardenings.fptr {
-            for index in fptr::sites(&context.program, original, &plan.jump_tables) {
-                fptr::insert(context, &mut self.stubs, &mut patches, index)?;
-            }
+        for &index in sites {
+            fptr::insert(context, &mut self.stubs, &mut patches, index)?;
         }
         Ok(patches)
     }
@@ -158,7 +167,12 @@ impl Emitter for Checks {
         }
     }
 
-    fn gate(&mut self, context: &mut Context, functions: [PieceId; 2]) -> Result<Patches> {
+    fn gate(
+        &mut self,
+        context: &mut Context,
+        _: &Vec<usize>,
+        functions: [PieceId; 2],
+    ) -> Result<Patches> {
         gate::insert(context, &mut self.stubs, functions)
     }
 }

@@ -62,7 +62,7 @@ impl Judge for Rules<'_> {
             if stack_check || stack_clear { stack::changes(program, piece) } else { Vec::new() };
         let sites = if fptr { fptr::sites(program, piece, jump_tables) } else { Vec::new() };
         let is_bound = |insn: &Insn| {
-            insn.register.is_some()
+            insn.register().is_some()
                 && program.branch_target(insn).is_some_and(|to| to.label().is_some())
         };
         let mut branches = (0..body.len())

@@ -64,7 +64,7 @@ impl Facts {
                     Flow::IndirectCall | Flow::IndirectJump
                         if indirect_sites.contains(&body.place(position)) =>
                     {
-                        let pointer = match insn.register {
+                        let pointer = match insn.register() {
                             Some(register) => tracer.register(position, register),
                             None => tracer.operand(position, 0),
                         };

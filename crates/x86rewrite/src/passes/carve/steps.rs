@@ -126,11 +126,13 @@ impl Notes {
         for table in &program.tables {
             let entries = table.entries.iter();
             if table.format == &JUMP_LABELS {
-                switches.extend(entries.map(|it| (it.site.0, it.links)));
+                switches.extend(entries.map(|it| (it.site.0, it.details.links())));
             } else if table.format.name == "__bug_table" {
                 let flags = table.entry_size() - 2;
-                traps
-                    .extend(entries.map(|it| (it.site.0, it.payload[flags] & BUG_IS_WARNING != 0)));
+                traps.extend(
+                    entries
+                        .map(|it| (it.site.0, it.details.payload()[flags] & BUG_IS_WARNING != 0)),
+                );
             }
         }
         let operands = program.piece_ids().flat_map(|piece| {
@@ -307,7 +309,7 @@ fn branch(body: &Body, insn: &Insn, decoded: &Instruction) -> Result<Step, &'sta
         return Err("an unusual branch");
     }
     let is_tail = matches!(insn.flow, Flow::Jump | Flow::IndirectJump);
-    let callee = match (insn.flow, insn.register, program.branch_target(insn)) {
+    let callee = match (insn.flow, insn.register(), program.branch_target(insn)) {
         (Flow::Return, ..) => return Ok(Step::Return),
         (_, Some(register), _) => Callee::Register(register),
         (_, _, None) if decoded.has_segment_prefix() => return Err("an access through a segment"),

@@ -84,7 +84,7 @@ pub(super) fn insert(
             }
         }
     }
-    all_patches.into_values().for_each(|patches| patches.apply(program));
+    Patches::apply_all(all_patches.into_values(), program);
     Ok(counts)
 }
 
@@ -151,7 +151,7 @@ fn load_address(asm: &mut Asm, insn: &Insn, store: &Store, pushed: i64) {
 
 /// The routine branches in place of the instruction, since an import's contract may have to run.
 fn branch_through(asm: &mut Asm, branch: &Insn, routine: SymbolId) {
-    match branch.register {
+    match branch.register() {
         // mov %REGISTER, %r11
         Some(register) => {
             asm.plain(&[0x49 | register >> 3 << 2, 0x89, 0xc3 | (register & 7) << 3]);

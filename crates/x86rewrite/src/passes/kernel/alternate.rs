@@ -47,7 +47,7 @@ fn r11_outlives(program: &Program, piece: PieceId, index: usize) -> bool {
     pending.retain(|_| program[piece].body[index].flow == Flow::IndirectCall);
     while let Some((piece, index)) = pending.pop() {
         for insn in &program[piece].body[index..] {
-            if insn.register == Some(R11) {
+            if insn.register() == Some(R11) {
                 return true;
             }
             if insn.is(Traits::NAMES_R11) {
@@ -104,7 +104,7 @@ pub(super) fn insert(
         let alternate = context.import(Import::Alternate)?;
         let keep_flags = flags::matter_to_branch(&context.program, piece, index);
         let mut asm = Asm::at(&mut context.program, piece, index);
-        match branch.register {
+        match branch.register() {
             Some(R11) => {}
             // mov %REGISTER, %r11
             Some(register) => {
@@ -129,7 +129,7 @@ pub(super) fn insert(
                 program.recode(&mut branch, &[0x41, 0xff, if is_call { 0xd3 } else { 0xe3 }], &[])
             }
         }
-        branch.register = Some(R11);
+        branch.set_register(Some(R11));
         program[piece].body[index] = branch;
         context.counts.pointer_checks += 1;
     }

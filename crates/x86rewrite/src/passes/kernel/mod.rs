@@ -17,7 +17,7 @@ use rewrite::Stuck;
 use rewrite::kernel::{copy, crossings, keep_inner_alignment};
 use rewrite::split::Splitter;
 
-use super::split::{Descriptor, Hardenings, Outcome, Plan, Request, add_prologues, harden};
+use super::split::{Descriptor, Hardenings, Outcome, Plan, Request, Survey, add_prologues};
 use super::{Context, fptr};
 use crate::asm::{Asm, Jump};
 
@@ -74,7 +74,8 @@ fn rewrite(context: &mut Context, plan: &Plan, descriptor: Descriptor) -> Result
         let Some(copy) = copies.piece(original).filter(|_| !is_relay) else {
             continue;
         };
-        let mut checks = harden(context, plan, original, copy, stack_only)?;
+        let survey = Survey::new(&context.program, plan, original, stack_only);
+        let mut checks = survey.harden(context, copy, stack_only)?;
         let sites = fptr::sites(&context.program, original, &plan.jump_tables);
         alternate::insert(context, &mut checks, &sites, thunk)?;
         patches.push(checks);

@@ -44,9 +44,9 @@ impl Conversion {
     }
 }
 
-pub(super) struct Converter {
+pub(super) struct Converter<'t> {
     encoder: Encoder,
-    scratch: Scratch,
+    scratch: Scratch<'t>,
 }
 
 /// An operation's forms with a register in the place of its immediate: `op MEM, %r` and `op %r, MEM`.
@@ -74,9 +74,10 @@ fn register(number: u8, size: usize) -> Register {
     (if size == 4 { Register::EAX } else { Register::RAX }) + u32::from(number)
 }
 
-impl Converter {
-    pub fn new(program: &Program) -> Self {
-        Self { encoder: Encoder::new(64), scratch: Scratch::new(program) }
+impl<'t> Converter<'t> {
+    /// `traits` are those of all instructions of each function, by its piece.
+    pub fn new(traits: &'t [Traits]) -> Self {
+        Self { encoder: Encoder::new(64), scratch: Scratch::new(traits) }
     }
 
     /// A conversion for each instruction of a piece that needs one, or the first that has none.
@@ -95,7 +96,7 @@ impl Converter {
                 self.convert(program, piece, index).ok_or((index, "an unusual use of an address"))
             }
         };
-        program[piece].body.iter().enumerate().filter(has_address).map(convert).collect()
+        program[piece].find_all(Insn::has_operands).filter(has_address).map(convert).collect()
     }
 
     fn convert(&mut self, program: &Program, piece: PieceId, index: usize) -> Option<Conversion> {

@@ -44,32 +44,17 @@ pub(super) fn is_exit(program: &Program, insn: &Insn) -> bool {
 }
 
 impl Frames {
-    /// Only a module that moves while it runs needs them.
-    pub fn new(program: &Program, is_needed: bool) -> Self {
+    /// From the part of each piece.
+    pub fn new<'p>(program: &Program, parts: impl Iterator<Item = &'p FramePart>) -> Self {
         let mut frames = Self(vec![Frame::default(); program.pieces.len()]);
         let mut tail_calls = Vec::new();
-        for id in program.piece_ids().filter(|_| is_needed) {
-            let (piece, owner) = (&program[id], program.owner(id));
+        for (id, FramePart { frame: part, callees }) in program.piece_ids().zip(parts) {
+            let owner = program.owner(id);
             let frame = &mut frames.0[owner.index()];
-            // Assembly may reach its arguments through a copy of the stack pointer.
-            if piece.kind == Kind::Function && !piece.is_traced() {
-                frame.needs(Arguments::OnStack);
-            }
-            for insn in piece.original_body() {
-                frame.note_access(program, insn, program[owner].is_traced());
-                if !is_exit(program, insn) {
-                    continue;
-                }
-                frame.note_exit(program, insn, piece.kind);
-                match program
-                    .branch_target(insn)
-                    .and_then(|target| program.entered_function(target))
-                {
-                    Some(callee) => tail_calls.push((callee, owner)),
-                    None if insn.flow != Flow::Return => frame.needs(Arguments::OnStack),
-                    None => {}
-                }
-            }
+            frame.needs(part.arguments);
+            frame.obstacle_to_encryption =
+                frame.obstacle_to_encryption.or(part.obstacle_to_encryption);
+            tail_calls.extend(callees.iter().map(|&callee| (callee, owner)));
         }
         frames.pass_to_tail_callers(tail_calls);
         frames
@@ -97,6 +82,44 @@ impl Frames {
     /// What keeps a function from encrypting its return address, and where.
     pub fn obstacle_to_encryption(&self, function: PieceId) -> Option<(&'static str, Label)> {
         self.0[function.index()].obstacle_to_encryption
+    }
+}
+
+/// What one piece shows of its function's frame.
+#[derive(Default)]
+pub(super) struct FramePart {
+    frame: Frame,
+    /// The functions that it ends in.
+    callees: Vec<PieceId>,
+}
+
+impl FramePart {
+    pub fn of(program: &Program, id: PieceId) -> Self {
+        let (piece, mut frame, mut callees) = (&program[id], Frame::default(), Vec::new());
+        let is_compiled = program[program.owner(id)].is_traced();
+        // Assembly may reach its arguments through a copy of the stack pointer.
+        if piece.kind == Kind::Function && !piece.is_traced() {
+            frame.needs(Arguments::OnStack);
+        }
+        let may_matter = |insn: &Insn| {
+            let may_leave = matches!(insn.flow, Flow::Return | Flow::IndirectJump | Flow::Jump);
+            let has_frame_pointer = program.orc.base(insn.unwind) == Base::Register(RBP);
+            !is_compiled | may_leave | has_frame_pointer | insn.is(Traits::ON_STACK)
+        };
+        let end = piece.original_body().len();
+        for (_, insn) in piece.find_all(may_matter).take_while(|&(index, _)| index < end) {
+            frame.note_access(program, insn, is_compiled);
+            if !is_exit(program, insn) {
+                continue;
+            }
+            frame.note_exit(program, insn, piece.kind);
+            match program.branch_target(insn).and_then(|target| program.entered_function(target)) {
+                Some(callee) => callees.push(callee),
+                None if insn.flow != Flow::Return => frame.needs(Arguments::OnStack),
+                None => {}
+            }
+        }
+        Self { frame, callees }
     }
 }
 
@@ -151,7 +174,7 @@ impl Frame {
             self.stays_clear("an exit that the kernel may replace", insn);
         } else if program.orc.base(insn.unwind) != Base::Stack(8) {
             self.stays_clear("an exit with an unknown stack", insn);
-        } else if insn.flow == Flow::IndirectJump && insn.register.is_none() {
+        } else if insn.flow == Flow::IndirectJump && insn.register().is_none() {
             self.stays_clear("a jump through memory", insn);
         }
     }

@@ -9,21 +9,23 @@ mod moved_code;
 mod plan;
 mod scratch;
 mod split_input;
+mod survey;
 mod tables;
 mod variables;
 mod wrappers;
 
 use std::collections::HashSet;
 
-use elfmodel::code::{Kind, PieceId, Program};
+use elfmodel::code::{Kind, Patches, PieceId, Program};
 use elfmodel::elf::constants::SHF_EXECINSTR;
 use elfmodel::elf::{Object, SectionId};
+use elfmodel::threads::map_all;
 use elfmodel::{Error, Result, build_id};
 
 pub use descriptor::{Descriptor, SECTION};
 
 use super::split::{LeftAlone, Reason, refuse_stripped};
-use crate::layout::lay_out;
+use crate::layout::{encode_early, lay_out};
 use crate::lift;
 use crate::runtime::Runtime;
 use linkage::Linkage;
@@ -149,8 +151,12 @@ fn rewrite(
         linkage: &mut linkage,
         runtime: &mut runtime,
     };
-    for piece in plan.moving_pieces() {
-        mover.convert(program, piece)?;
+    for pieces in plan.moving_pieces().collect::<Vec<_>>().chunks(rewrite::AT_A_TIME) {
+        let branches = map_all(pieces, |&piece| moved_code::branches(program, piece));
+        let convert = |(&piece, branches)| mover.convert(program, piece, branches);
+        let patches: Vec<_> = pieces.iter().zip(branches).map(convert).collect::<Result<_>>()?;
+        Patches::apply_all(patches, program);
+        encode_early(program, pieces);
     }
     (outcome.wrappers, outcome.variables) = (wrappers.count(), variables.count());
     (outcome.got_entries, outcome.plt_entries) = linkage.counts();

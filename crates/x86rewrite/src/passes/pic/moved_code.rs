@@ -2,6 +2,7 @@
 
 use elfmodel::Result;
 use elfmodel::code::{Flow, Insn, Kind, Patches, PieceId, Program, Role, Target, Traits};
+use elfmodel::elf::SymbolId;
 
 use super::addresses::Conversion;
 use super::linkage::{Linkage, load, relative};
@@ -32,6 +33,27 @@ pub(super) fn obstacle(program: &Program, insn: &Insn) -> Option<&'static str> {
     }
 }
 
+/// The indices of the instructions that may have to change, other than for an address.
+pub(super) fn branches(program: &Program, id: PieceId) -> Vec<usize> {
+    let piece = &program[id];
+    let may_branch =
+        |insn: &Insn| insn.has_operands() | !matches!(insn.flow, Flow::Next | Flow::Nop);
+    let is_inner = |target| {
+        matches!(target, Target::Code { label, via: SymbolId::NONE, .. }
+            if program.piece_of(label) == id && label != piece.entry())
+    };
+    let mut found = Vec::new();
+    piece.find_all(may_branch).for_each(|(index, insn)| {
+        let may_change = match (insn.flow, piece.operands(insn)) {
+            (Flow::Jump, [operand]) => !is_inner(operand.target),
+            (Flow::Next, _) => split_input::is_probe(program, insn),
+            _ => true,
+        };
+        found.extend(may_change.then_some(index));
+    });
+    found
+}
+
 pub(super) struct Mover<'m> {
     pub plan: &'m Plan,
     pub wrappers: &'m Wrappers,
@@ -50,15 +72,20 @@ struct Cipher {
 }
 
 impl Mover<'_> {
-    pub fn convert(&mut self, program: &mut Program, piece: PieceId) -> Result<()> {
-        let owner = program.owner(piece);
+    /// Takes a piece with its [`branches`].
+    pub fn convert(
+        &mut self,
+        program: &mut Program,
+        piece: PieceId,
+        branches: Vec<usize>,
+    ) -> Result<Patches> {
+        let (owner, mut patches) = (program.owner(piece), Patches::new(piece));
         // A replacement that lost its site.
         if !self.plan.moves(owner) || program[piece].kind == Kind::Fragment && owner == piece {
-            return Ok(());
+            return Ok(patches);
         }
         let key = self.key.filter(|_| self.plan.frames.obstacle_to_encryption(owner).is_none());
         let cipher = key.map(|key| Cipher { key, is_compiled: flags::is_traced(program, piece) });
-        let mut patches = Patches::new(piece);
         if let Some(Cipher { key, is_compiled }) = cipher.filter(|_| piece == owner) {
             let start = after_preamble(&program[piece]);
             let mut asm = Asm::at(program, piece, start);
@@ -69,7 +96,7 @@ impl Mover<'_> {
             self.convert_addresses(program, &mut patches, conversion);
         }
         let mut tail = Vec::new();
-        for index in 0..program[piece].body.len() {
+        for index in branches {
             let insn = program[piece].body[index];
             match insn.flow {
                 Flow::Next if split_input::is_probe(program, &insn) => {
@@ -98,8 +125,7 @@ impl Mover<'_> {
             patches.append(asm.finish());
             patches.append(tail);
         }
-        patches.apply(program);
-        Ok(())
+        Ok(patches)
     }
 
     fn entry(&mut self, program: &mut Program, address: Target) -> Target {
@@ -185,16 +211,16 @@ impl Mover<'_> {
     ) {
         let (piece, mut insn) = (patches.piece, program[patches.piece].body[index]);
         let target = program.branch_target(&insn).filter(|_| insn.flow != Flow::Return);
-        let target = target.map(|target| match (insn.register, target) {
+        let target = target.map(|target| match (insn.register(), target) {
             (Some(register), _) => self.linkage.thunk(program, register),
             (_, Target::Code { label, delta, .. }) if self.plan.moves(program.piece_of(label)) => {
-                Target::Code { label, delta, via: elfmodel::elf::SymbolId::NONE }
+                Target::Code { label, delta, via: SymbolId::NONE }
             }
             _ => self.linkage.plt(program, target),
         });
         let decrypt = |asm: &mut Asm| {
             cipher.inspect(|cipher| {
-                encryption::toggle(asm, cipher.key, cipher.is_compiled, insn.register)
+                encryption::toggle(asm, cipher.key, cipher.is_compiled, insn.register())
             });
         };
 

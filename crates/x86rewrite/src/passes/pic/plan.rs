@@ -11,9 +11,10 @@ use elfmodel::elf::constants::{STB_LOCAL, STT_FUNC};
 use elfmodel::tables::formats::{EXCEPTIONS, KPROBE_BLACKLIST};
 use elfmodel::tables::orc::Base;
 
-use super::addresses::{Conversion, Converter};
+use super::addresses::Conversion;
 use super::frames::{Arguments, Frames};
-use super::{Outcome, Request, is_replacement, moved_code, split_input, tables};
+use super::survey::{self, Addresses, Summary};
+use super::{Outcome, Request, is_replacement, moved_code, split_input, tables, variables};
 use crate::flags;
 use crate::passes::split::{LeftAlone, Reason, exclusion};
 use crate::passes::{after_preamble, spread};
@@ -22,6 +23,8 @@ pub(super) struct Plan {
     pub frames: Frames,
     /// For each piece, how to rid its instructions of their addresses.
     pub conversions: Vec<Vec<Conversion>>,
+    pub variable_uses: Vec<variables::Use>,
+    sizes: Vec<usize>,
     owners: Vec<PieceId>,
     /// By piece; only those of owners count.
     reasons: Vec<Option<Reason>>,
@@ -31,8 +34,12 @@ pub(super) struct Plan {
 
 impl Plan {
     pub fn new(program: &Program, request: &Request, stuck: &HashSet<PieceId>) -> Self {
+        let moves_again = request.rerandomize.is_some();
+        let summaries = program.map_pieces(|piece| Summary::of(program, piece, moves_again));
         let mut plan = Self {
-            frames: Frames::new(program, request.rerandomize.is_some()),
+            frames: Frames::new(program, summaries.iter().map(|it| &it.frame)),
+            variable_uses: Vec::new(),
+            sizes: summaries.iter().map(|it| it.size).collect(),
             conversions: vec![Vec::new(); program.pieces.len()],
             owners: program.piece_ids().map(|piece| program.owner(piece)).collect(),
             reasons: program
@@ -42,9 +49,10 @@ impl Plan {
             is_entered: vec![false; program.pieces.len()],
             jumps_indirectly: vec![false; program.pieces.len()],
         };
-        for (piece, owner) in program.pieces.iter().zip(&plan.owners) {
-            let jumps = piece.body.iter().any(|insn| insn.flow == Flow::IndirectJump);
-            plan.jumps_indirectly[owner.index()] |= jumps;
+        let mut traits = vec![Traits::empty(); program.pieces.len()];
+        for (summary, owner) in summaries.iter().zip(&plan.owners) {
+            plan.jumps_indirectly[owner.index()] |= summary.jumps_indirectly;
+            traits[owner.index()] |= summary.traits;
         }
         for &function in stuck {
             plan.keep(function, || Reason::BranchOutOfReach);
@@ -52,22 +60,26 @@ impl Plan {
         plan.note_tables(program);
         plan.note_pointers(program);
         let mut branches = Vec::new();
-        let mut converter = Converter::new(program);
-        for piece in program.piece_ids() {
-            for (insn, operand) in program.operands_in(piece) {
+        let all = survey::addresses(program, &traits, |piece| plan.moves(piece));
+        for (piece, Addresses { of_code, of_variables, conversions }) in
+            program.piece_ids().zip(all)
+        {
+            plan.variable_uses.extend(of_variables);
+            for (insn, operand) in &of_code {
                 plan.note_operand(program, piece, insn, operand, &mut branches);
             }
             if !plan.moves(piece) {
                 continue;
             }
-            match obstacle(program, piece).map_or_else(|| converter.plan(program, piece), Err) {
+            match conversions {
                 Ok(conversions) => plan.conversions[piece.index()] = conversions,
                 Err((index, what)) => {
                     plan.keep_for(program, program[piece].body[index].label, what)
                 }
             }
         }
-        plan.find_entered(program, branches, request.rerandomize.is_some());
+        let has_private_pointers = summaries.iter().any(|it| it.has_private_pointers);
+        plan.find_entered(program, branches, moves_again, has_private_pointers);
         plan
     }
 
@@ -88,7 +100,7 @@ impl Plan {
         let mut outcome =
             Outcome { left_alone: LeftAlone::list(program, &self.reasons), ..Default::default() };
         let encrypts = request.rerandomize.is_some_and(|how| how.encrypt);
-        for (id, piece) in program.piece_ids().zip(&program.pieces) {
+        for ((id, piece), &size) in program.piece_ids().zip(&program.pieces).zip(&self.sizes) {
             let reason = &self.reasons[self.owners[id.index()].index()];
             if matches!(reason, Some(Reason::Init | Reason::Exit))
                 || piece.kind == Kind::Padding
@@ -96,7 +108,6 @@ impl Plan {
             {
                 continue;
             }
-            let size = piece.size() as usize;
             outcome.code_bytes += size;
             outcome.moved_bytes += if reason.is_none() { size } else { 0 };
             if reason.is_none() && piece.kind == Kind::Function {
@@ -213,8 +224,8 @@ impl Plan {
         program: &Program,
         branches: Vec<(PieceId, PieceId)>,
         counts_entries: bool,
+        has_private_pointers: bool,
     ) {
-        let has_private_pointers = counts_entries && has_private_pointers(program);
         let enter = |plan: &mut Self, function: PieceId, is_direct: bool| {
             plan.is_entered[function.index()] = true;
             let obstacle = (counts_entries && plan.moves(function))
@@ -240,7 +251,7 @@ impl Plan {
 }
 
 /// Why a piece cannot move, and at which instruction.
-fn obstacle(program: &Program, id: PieceId) -> Option<(usize, &'static str)> {
+pub(super) fn obstacle(program: &Program, id: PieceId) -> Option<(usize, &'static str)> {
     let piece = &program[id];
     let next = program.pieces.get(id.index() + 1);
     if piece.placement == Placement::Glued
@@ -265,9 +276,7 @@ fn obstacle(program: &Program, id: PieceId) -> Option<(usize, &'static str)> {
         return Some((0, "a further name inside the function"));
     }
     piece
-        .body
-        .iter()
-        .enumerate()
+        .find_all(|insn| matches!(insn.flow, Flow::Return | Flow::IndirectCall))
         .find_map(|(index, insn)| Some((index, moved_code::obstacle(program, insn)?)))
 }
 
@@ -278,21 +287,6 @@ fn only_names_place(program: &Program, taker: &Insn, label: Label, jumps_indirec
     let is_compiled = flags::is_traced(program, piece);
     let may_jump_there = jumps_indirectly || taker.is(Traits::PUSHES);
     is_next && is_compiled || (is_next || is_compiled) && !may_jump_there
-}
-
-/// Whether the module may call through a pointer with `%r10`, `%r11` or the flags in use.
-fn has_private_pointers(program: &Program) -> bool {
-    program.piece_ids().any(|piece| {
-        let body = &program[piece].body;
-        let is_call = |&index: &usize| {
-            body[index].flow == Flow::IndirectCall && !body[index].is(Traits::FIXED)
-        };
-        let mut calls = (0..body.len()).filter(is_call).peekable();
-        let names_spares =
-            || body.iter().any(|insn| insn.is(Traits::NAMES_R10 | Traits::NAMES_R11));
-        calls.peek().is_some() && !flags::is_traced(program, piece) && names_spares()
-            || calls.any(|index| flags::are_read_from(program, piece, index + 1))
-    })
 }
 
 /// A wrapper that counts entries changes `%r10`, `%r11` and the flags, as a C function may.

@@ -22,26 +22,25 @@ pub(super) struct Uses {
     pub has_high_byte: bool,
 }
 
-pub(super) struct Scratch {
+pub(super) struct Scratch<'t> {
     factory: InstructionInfoFactory,
-    /// By the piece of a function: those that are dead all through it.
-    never_used: Vec<u16>,
+    /// By the piece of a function: those of all its instructions.
+    traits: &'t [Traits],
 }
 
-impl Scratch {
-    pub fn new(program: &Program) -> Self {
+impl<'t> Scratch<'t> {
+    pub fn new(traits: &'t [Traits]) -> Self {
+        Self { factory: InstructionInfoFactory::new(), traits }
+    }
+
+    /// Those that are dead all through a function.
+    fn never_used(&self, program: &Program, function: PieceId) -> u16 {
+        let lacks = |naming| u16::from(!self.traits[function.index()].contains(naming));
         // Callers of a compiled function count on neither, and no argument comes in them.
-        let spare =
-            |piece: &elfmodel::code::Piece| if piece.is_traced() { 1 << R10 | 1 << R11 } else { 0 };
-        let mut never_used: Vec<u16> = program.pieces.iter().map(spare).collect();
-        for id in program.piece_ids() {
-            let named =
-                program[id].body.iter().fold(Traits::empty(), |all, insn| all | insn.traits);
-            let named = u16::from(named.contains(Traits::NAMES_R10)) << R10
-                | u16::from(named.contains(Traits::NAMES_R11)) << R11;
-            never_used[program.owner(id).index()] &= !named;
+        match program[function].is_traced() {
+            true => lacks(Traits::NAMES_R10) << R10 | lacks(Traits::NAMES_R11) << R11,
+            false => 0,
         }
-        Self { factory: InstructionInfoFactory::new(), never_used }
     }
 
     pub fn uses(&mut self, decoded: &Instruction) -> Uses {
@@ -68,7 +67,7 @@ impl Scratch {
         wanted: u32,
     ) -> u16 {
         let allowed = !RESERVED & if uses.has_high_byte { 0xff } else { u16::MAX };
-        let mut dead = (self.never_used[program.owner(piece).index()]
+        let mut dead = (self.never_used(program, program.owner(piece))
             | uses.overwritten & !uses.read)
             & allowed;
         let mut seen = uses.read | uses.overwritten;

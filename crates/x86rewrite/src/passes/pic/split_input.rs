@@ -78,7 +78,7 @@ fn is_exhaustion_stub(program: &Program, fixup: Target) -> bool {
 
 /// Whether an entry of the exception table is that of a stack probe.
 pub(super) fn is_stack_probe(program: &Program, entry: &Entry) -> bool {
-    entry.links[0].is_some_and(|fixup| is_exhaustion_stub(program, fixup))
+    entry.details.links()[0].is_some_and(|fixup| is_exhaustion_stub(program, fixup))
 }
 
 /// In code that moves, only a stack probe has a fixup.

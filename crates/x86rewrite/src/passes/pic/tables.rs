@@ -43,7 +43,7 @@ pub(super) fn is_paravirtual(program: &Program, insn: &Insn) -> bool {
 pub(super) fn is_odd_paravirtual(program: &Program, table: &Table, entry: &Entry) -> bool {
     /// `ALT_FLAG_DIRECT_CALL`, in the entries that have flags.
     const DIRECT_CALL: u8 = 2;
-    let is_direct_call = table.entry_size() == 14 && entry.payload[10] & DIRECT_CALL != 0;
+    let is_direct_call = table.entry_size() == 14 && entry.details.payload()[10] & DIRECT_CALL != 0;
     *table.format == ALTERNATIVES
         && !is_direct_call
         && paravirtual_replacement(program, entry).is_some()
@@ -51,7 +51,7 @@ pub(super) fn is_odd_paravirtual(program: &Program, table: &Table, entry: &Entry
 
 /// The replacement, if it has an address and its site is a paravirtual call.
 fn paravirtual_replacement(program: &Program, entry: &Entry) -> Option<PieceId> {
-    let replacement = program.piece_of(entry.links[0]?.label()?);
+    let replacement = program.piece_of(entry.details.links()[0]?.label()?);
     let has_address = program.operands_in(replacement).next().is_some();
     (has_address && is_paravirtual(program, program.insn(Label(entry.site.0))))
         .then_some(replacement)

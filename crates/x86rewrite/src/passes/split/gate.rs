@@ -20,13 +20,19 @@ use elfmodel::elf::SymbolId;
 use elfmodel::elf::constants::R_X86_64_PC32;
 
 use crate::asm::{Asm, Jump};
-use crate::flags;
 use crate::passes::{Context, after_preamble, insert_at_entry};
 use crate::runtime::Import;
 
-pub(super) fn insert(context: &mut Context, base: PieceId, hardened: PieceId) -> Result<Patches> {
+pub(super) fn insert(
+    context: &mut Context,
+    base: PieceId,
+    hardened: PieceId,
+    keep_flags: bool,
+) -> Result<Patches> {
     let index = after_preamble(&context.program[base]);
-    let keep_flags = flags::are_live_at_entry(&context.program, base, index);
+    // Layout would find that out too, but only by measuring the function again.
+    let mut rest = context.program[base].body[index..].iter();
+    let is_far = rest.try_fold(0i8, |size, insn| size.checked_add_unsigned(insn.len)).is_none();
     let key = context.import(Import::Bound)?;
     let filter = if keep_flags { None } else { Some(context.import(Import::Context)?) };
     let decide = context.import(if keep_flags { Import::GatePushed } else { Import::Gate })?;
@@ -35,7 +41,7 @@ pub(super) fn insert(context: &mut Context, base: PieceId, hardened: PieceId) ->
 
     let mut asm = Asm::at(&mut context.program, base, index);
     let tail = asm.new_label();
-    asm.jump_label(key, tail);
+    asm.jump_label(key, tail, is_far);
     let back = asm.here();
     insert_at_entry(&mut patches, index, asm.finish());
 
@@ -43,22 +49,30 @@ pub(super) fn insert(context: &mut Context, base: PieceId, hardened: PieceId) ->
     asm.fence_off_end();
     asm.bind(tail);
     match filter {
-        Some(filter) => plain_tail(&mut asm, filter, decide, back, hardened),
+        Some(filter) => plain_tail(&mut asm, [filter, decide], back, hardened, is_far),
         None => tail_keeping_flags(&mut asm, decide, back, hardened),
     }
     patches.append(asm.finish());
     Ok(patches)
 }
 
-fn plain_tail(asm: &mut Asm, filter: SymbolId, decide: SymbolId, back: Label, hardened: Label) {
+fn plain_tail(
+    asm: &mut Asm,
+    [filter, decide]: [SymbolId; 2],
+    back: Label,
+    hardened: Label,
+    is_far: bool,
+) {
+    let go_back =
+        |asm: &mut Asm, jump| if is_far { asm.long_jump(jump, back) } else { asm.jump(jump, back) };
     let operand =
         Operand { role: Role::Memory, field: 3, kind: R_X86_64_PC32, target: filter.into() };
     // cmpb $0, %gs:FILTER(%rip)
     asm.emit(Flow::Next, &[0x65, 0x80, 0x3d, 0, 0, 0, 0, 0], &[operand]);
-    asm.jump(Jump::IfEqual, back);
+    go_back(asm, Jump::IfEqual);
     asm.call(decide);
-    asm.jump(Jump::IfNotEqual, hardened);
-    asm.jump(Jump::Always, back);
+    asm.long_jump(Jump::IfNotEqual, hardened);
+    go_back(asm, Jump::Always);
 }
 
 fn tail_keeping_flags(asm: &mut Asm, decide: SymbolId, back: Label, hardened: Label) {

@@ -9,9 +9,13 @@ use crate::lift::decode_one;
 
 pub(crate) fn find(program: &Program) -> JumpTables {
     let mut found = JumpTables::new(program);
-    for piece in program.piece_ids() {
+    let jumps: Vec<Vec<_>> = program.map_pieces(|piece| {
         let body = &program[piece].body;
-        for jump in (0..body.len()).filter(|&index| body[index].flow == Flow::IndirectJump) {
+        (0..body.len()).filter(|&index| body[index].flow == Flow::IndirectJump).collect()
+    });
+    for (piece, jumps) in program.piece_ids().zip(jumps) {
+        let body = &program[piece].body;
+        for jump in jumps {
             let Some(naming) = naming_index(program, piece, jump) else {
                 continue;
             };
@@ -37,9 +41,9 @@ fn naming_index(program: &Program, piece: PieceId, jump: usize) -> Option<usize>
     // The previous instruction, if no other path leads to this one.
     let previous = |index: usize| index.checked_sub(1).filter(|_| !body[index].is(Traits::TARGET));
 
-    let load_index = if body[jump].register.is_some() { previous(jump)? } else { jump };
+    let load_index = if body[jump].register().is_some() { previous(jump)? } else { jump };
     let load = decode(load_index);
-    let loads_target = body[jump].register.is_none_or(|register| {
+    let loads_target = body[jump].register().is_none_or(|register| {
         load.code() == Code::Mov_r64_rm64
             && load.op1_kind() == OpKind::Memory
             && load.op0_register().number() == register.into()

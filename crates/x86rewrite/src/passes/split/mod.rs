@@ -1,6 +1,7 @@
 //! Gives each function a hardened copy. `docs/split-format.md` describes the result.
 
 mod annotations;
+mod checks;
 mod gate;
 pub(crate) mod jump_tables;
 mod linking;
@@ -23,10 +24,11 @@ pub(crate) use rewrite::split::{
 };
 use rewrite::split::{Splitter, align_section};
 
-use super::{Context, fptr, stack_check, stack_clear};
+use super::Context;
 use crate::asm::Asm;
-use crate::layout::lay_out;
-use crate::{lift, stack};
+use crate::layout::{encode_early, lay_out};
+use crate::lift;
+pub(super) use checks::Survey;
 pub(super) use linking::free_callee;
 pub(super) use plan::plan_without;
 
@@ -68,9 +70,11 @@ impl Splitter for Module {
         if plan.stage == Stage::BeforeObjtool {
             annotations::copy(&mut context.program, &copies);
         }
+        let stubs_follow = plan.stage == Stage::Part && !context.program.object.is_module();
+        let checks = &mut Checks { stubs_follow };
         let hardened =
-            rewrite::split::harden(context, plan, &originals, &copies, descriptor, &mut Checks)?;
-        if plan.stage == Stage::Part && !context.program.object.is_module() {
+            rewrite::split::harden(context, plan, &originals, &copies, descriptor, checks)?;
+        if stubs_follow {
             linking::add_stubs(&mut context.program, &hardened);
         }
         Ok(copies)
@@ -81,58 +85,48 @@ impl Splitter for Module {
     }
 }
 
-struct Checks;
+struct Checks {
+    /// Whether the calls to other objects are yet to be led to stubs.
+    stubs_follow: bool,
+}
 
 impl rewrite::split::Emitter for Checks {
+    type Survey = Survey;
+
+    fn survey(program: &Program, plan: &Plan, piece: PieceId, hardenings: Hardenings) -> Survey {
+        Survey::new(program, plan, piece, hardenings)
+    }
+
     fn harden(
         &mut self,
         context: &mut Context,
-        plan: &Plan,
-        [original, copy]: [PieceId; 2],
+        survey: &Survey,
+        [_, copy]: [PieceId; 2],
         hardenings: Hardenings,
     ) -> Result<Patches> {
-        harden(context, plan, original, copy, hardenings)
+        survey.harden(context, copy, hardenings)
     }
 
     fn add_prologues(&mut self, program: &mut Program, [base, copy]: [PieceId; 2], label: u64) {
         add_prologues(program, base, copy, label);
     }
 
-    fn gate(&mut self, context: &mut Context, [base, copy]: [PieceId; 2]) -> Result<Patches> {
-        gate::insert(context, base, copy)
+    fn gate(
+        &mut self,
+        context: &mut Context,
+        survey: &Survey,
+        [base, copy]: [PieceId; 2],
+    ) -> Result<Patches> {
+        gate::insert(context, base, copy, survey.has_flags_at_entry)
     }
-}
 
-pub(super) fn harden(
-    context: &mut Context,
-    plan: &Plan,
-    original: PieceId,
-    copy: PieceId,
-    hardenings: Hardenings,
-) -> Result<Patches> {
-    let mut patches = Patches::new(copy);
-    let mut stubs = stack_check::Stubs::new(plan.stage == Stage::BeforeObjtool);
-    let changes = stack::changes(&context.program, copy);
-    if hardenings.stack_check {
-        stack_check::insert(context, &mut patches, &changes, &mut stubs)?;
+    fn works_locally(&self) -> bool {
+        !self.stubs_follow
     }
-    if hardenings.stack_check || hardenings.stack_clear {
-        stack_clear::walk_to_moves(
-            context,
-            &mut patches,
-            &changes,
-            hardenings.stack_check.then_some(&mut stubs),
-        );
+
+    fn encode(&self, program: &mut Program, pieces: &[PieceId]) {
+        encode_early(program, pieces);
     }
-    if hardenings.stack_clear {
-        stack_clear::insert(context, &mut patches, original, &changes)?;
-    }
-    if hardenings.fptr {
-        let sites = fptr::sites(&context.program, original, &plan.jump_tables);
-        fptr::insert(context, &mut patches, &sites)?;
-    }
-    stubs.append(context, &mut patches)?;
-    Ok(patches)
 }
 
 /// Puts the alternate address before both copies, and the label before the hardened one.

@@ -169,7 +169,7 @@ fn patch(program: &mut Program, survey: &survey::Survey) -> Result<()> {
             _ => patches.before(index, check_branch(program, &mut runtime, piece, index)?),
         }
     }
-    all.into_values().for_each(|patches| patches.apply(program));
+    Patches::apply_all(all.into_values(), program);
     Ok(())
 }
 
@@ -215,7 +215,7 @@ fn check_branch(
 
     let modrm = if branch.flow == Flow::IndirectCall { 0xd3 } else { 0xe3 };
     program.recode(&mut branch, &[0x41, 0xff, modrm], &[]);
-    branch.register = Some(R11);
+    branch.set_register(Some(R11));
     program[piece].body[index] = branch;
     Ok(code)
 }

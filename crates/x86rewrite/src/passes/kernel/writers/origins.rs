@@ -82,7 +82,7 @@ impl<'b> Paths<'b> {
 
     /// The origins of the target of the indirect branch at a position.
     pub fn of_target(&self, position: usize) -> Vec<Origin> {
-        match self.body.insns[position].register {
+        match self.body.insns[position].register() {
             Some(register) => self.of_register(position, register),
             None => self.follow(position, self.read(position)),
         }

@@ -7,9 +7,9 @@ use rayon::prelude::*;
 /// Fewer pieces of code are not worth another thread.
 pub(crate) const PIECES: usize = 64;
 /// The same where there is much to do for each.
-const FEW_PIECES: usize = 8;
+pub(crate) const FEW_PIECES: usize = 8;
 /// The same for the entries of a table.
-pub(crate) const ENTRIES: usize = 4096;
+pub(crate) const ENTRIES: usize = 1024;
 
 fn is_in_pool() -> bool {
     rayon::current_thread_index().is_some()

@@ -1,9 +1,10 @@
 //! Widens the short branches that do not reach their targets, and writes the program.
 
 use elfmodel::Error;
-use elfmodel::code::{Encoded, Encoder, Insn, PieceId, Positions, Program, Role, Target, Traits};
+use elfmodel::code::{
+    Encoder, Insn, Patches, Piece, PieceId, Positions, Program, Role, Target, Traits,
+};
 use elfmodel::elf::{Object, SectionId};
-use elfmodel::threads::map_all;
 
 /// Each round can push more branches out of reach. Real code settles in a few; after this many,
 /// every branch that can grow does.
@@ -36,8 +37,10 @@ pub fn lay_out<'a>(
 ) -> Result<Object<'a>, Box<Stuck>> {
     // No function is to blame, so leaving this one out fails in the same way.
     program.orc.check_count().map_err(|error| Stuck { function: PieceId(0), error })?;
-    let due: Vec<_> = program.piece_ids().filter(|&id| !program[id].is_encoded()).collect();
-    due.chunks(AT_A_TIME).try_for_each(|batch| encode(&mut program, batch, branches))?;
+    let due = program.piece_ids().filter(|&id| program[id].is_kept() && !program[id].is_encoded());
+    for batch in due.collect::<Vec<_>>().chunks(AT_A_TIME) {
+        encode(&mut program, batch.iter().copied().map(Patches::new).collect(), branches)?;
+    }
     let mut positions = Positions::new(&mut program);
     for section in program.object.section_ids() {
         place(&mut program, &mut positions, section, branches)?;
@@ -48,28 +51,24 @@ pub fn lay_out<'a>(
 /// So many pieces stay in the cache from one step to the next, and keep several threads busy.
 pub const AT_A_TIME: usize = 1024;
 
-/// Encodes pieces that are in their last sections and that no pass will look at again.
+/// Makes the last changes to pieces that are in their last sections, and encodes those.
 ///
 /// Only one with a short branch to another piece of its section keeps its instructions.
 pub fn encode(
     program: &mut Program,
-    pieces: &[PieceId],
+    mut pending: Vec<Patches>,
     branches: &impl Branches,
 ) -> Result<(), Box<Stuck>> {
-    let mut pending: Vec<_> = pieces.iter().copied().filter(|&id| program[id].is_kept()).collect();
     for round in 0.. {
-        let attempts =
-            map_all(&pending, |&id| attempt(program, id, branches, round == PATIENT_ROUNDS));
-        for (piece, attempt) in std::mem::take(&mut pending).into_iter().zip(attempts) {
-            match attempt {
-                Attempt::Done { encoded, may_change } => {
-                    program[piece].set_encoded(encoded, may_change)
-                }
-                Attempt::Widen(shorts) => {
-                    widen(program, piece, shorts, branches)?;
-                    pending.push(piece);
-                }
-            }
+        let all = std::mem::take(&mut pending).into_iter().map(|patches| (patches.piece, patches));
+        let attempts = program.change_pieces(all, |program, piece, patches| {
+            let id = patches.piece;
+            patches.apply_to(piece);
+            (id, attempt(program, piece, branches, round == PATIENT_ROUNDS))
+        });
+        for (piece, shorts) in attempts.into_iter().filter(|(_, shorts)| !shorts.is_empty()) {
+            widen(program, piece, shorts, branches)?;
+            pending.push(Patches::new(piece));
         }
         if pending.is_empty() {
             break;
@@ -78,32 +77,33 @@ pub fn encode(
     Ok(())
 }
 
-enum Attempt {
-    Done { encoded: Encoded, may_change: bool },
-    Widen(Vec<Short>),
-}
-
 /// A branch to widen, if it can be.
 struct Short {
     index: usize,
     reaches: bool,
 }
 
-fn attempt<B: Branches>(program: &Program, id: PieceId, branches: &B, widens_all: bool) -> Attempt {
-    let (distances, mut may_change) = (program.measure(id), false);
-    let shorts = to_widen::<B>(program, id, widens_all, |insn, target| {
+/// Encodes a piece, unless it has branches to widen first.
+fn attempt<B: Branches>(
+    program: &Program,
+    piece: &mut Piece,
+    branches: &B,
+    widens_all: bool,
+) -> Vec<Short> {
+    let (distances, mut may_change) = (program.measure(piece), false);
+    let shorts = to_widen::<B>(piece, widens_all, |insn, target| {
         program.distance(&distances, insn, target).map_or_else(
             || {
                 may_change = true;
-                program.place_in(program[id].section, target).is_some()
+                program.place_in(piece.section, target).is_some()
             },
             |distance| branches.reaches(insn, distance),
         )
     });
-    match shorts.is_empty() {
-        true => Attempt::Done { encoded: program.encode(id, distances, branches), may_change },
-        false => Attempt::Widen(shorts),
+    if shorts.is_empty() {
+        piece.set_encoded(program.encode(piece, distances, branches), may_change);
     }
+    shorts
 }
 
 /// Places a section, and widens the short branches between its pieces until all of them reach.
@@ -116,7 +116,7 @@ fn place<B: Branches>(
     for round in 0.. {
         positions.place(program, section);
         let shorts_in = |&id: &PieceId| {
-            let shorts = to_widen::<B>(program, id, round == PATIENT_ROUNDS, |insn, target| {
+            let shorts = to_widen::<B>(&program[id], round == PATIENT_ROUNDS, |insn, target| {
                 let start = i64::from(positions.label(program, insn.label));
                 let end = positions.offset_in(program, section, target);
                 end.is_some_and(|end| branches.reaches(insn, end - start))
@@ -131,19 +131,17 @@ fn place<B: Branches>(
         for (&piece, shorts) in pieces.iter().zip(shorts) {
             widen(program, piece, shorts, branches)?;
         }
-        encode(program, &pieces, branches)?;
+        encode(program, pieces.into_iter().map(Patches::new).collect(), branches)?;
     }
     Ok(())
 }
 
 /// The short branches of a piece that do not reach, or `all`.
 fn to_widen<B: Branches>(
-    program: &Program,
-    piece: PieceId,
+    piece: &Piece,
     all: bool,
     mut reaches: impl FnMut(&Insn, Target) -> bool,
 ) -> Vec<Short> {
-    let piece = &program[piece];
     let mut shorts = Vec::new();
     piece.find_all(|insn| insn.is(Traits::SHORT)).for_each(|(index, insn)| {
         let mut jumps = piece.operands(insn).iter().filter(|it| B::ROLES.contains(&it.role));

@@ -3,7 +3,7 @@
 //! Instructions keep their bytes. Only a short branch whose target has moved out of reach is
 //! encoded anew, in its long form.
 
-use elfmodel::code::{Encoder, Field, Insn, PieceId, Program, Role, Traits};
+use elfmodel::code::{Encoder, Field, Insn, Patches, PieceId, Program, Role, Traits};
 use elfmodel::elf::Object;
 use elfmodel::elf::constants::{R_X86_64_PC32, R_X86_64_PLT32};
 use rewrite::{Branches, Stuck};
@@ -15,9 +15,9 @@ pub(crate) fn lay_out(program: Program) -> Result<Object, Box<Stuck>> {
     rewrite::lay_out(program, &X86)
 }
 
-/// Frees the instructions of pieces that no pass will look at again. [`lay_out`] reports any that is stuck.
-pub(crate) fn encode_early(program: &mut Program, pieces: &[PieceId]) {
-    drop(rewrite::encode(program, pieces, &X86));
+/// Makes the last changes to pieces, and frees their instructions. [`lay_out`] reports any that is stuck.
+pub(crate) fn encode_early(program: &mut Program, patches: Vec<Patches>) {
+    drop(rewrite::encode(program, patches, &X86));
 }
 
 struct X86;

@@ -30,7 +30,7 @@ pub(crate) enum Change {
 /// Every change in a piece, with the index of its instruction.
 pub(crate) fn changes(program: &Program, piece: PieceId) -> Vec<(usize, Change)> {
     let body = &program[piece].body;
-    let writers = body.iter().enumerate().filter(|(_, insn)| insn.is(Traits::SETS_STACK));
+    let writers = program[piece].find_all(|insn| insn.is(Traits::SETS_STACK));
     let base = |index: usize| program.orc.base(body[index].unwind);
     writers
         .map(|(index, insn)| {

@@ -5,7 +5,7 @@ use super::ownership::split_cold_name;
 use super::piece::SPARE_OPERANDS;
 use super::{Anchor, Insn, Kind, Label, Mark, Operand, Piece, PieceId, Program, Target};
 use crate::elf::{SectionId, SymbolId};
-use crate::threads::map_all;
+use crate::threads::{self, map_all};
 
 /// What [`Program::copy_pieces`] made.
 #[derive(Debug)]
@@ -73,19 +73,18 @@ impl Program<'_> {
         for (&(original, _), id) in pieces.iter().zip(self.pieces.len() as u32..) {
             copies.pieces[original.index()] = Some(PieceId(id));
         }
-        for first in (0..self.labels.end()).step_by(BLOCK as usize) {
-            let copy = copies.piece(self.piece_of(Label(first)));
-            copies.blocks.push(copy.map_or(0, |copy| self.labels.take(copy, BLOCK).0));
-        }
-        for &(original, section) in pieces {
-            let Piece { kind, placement, parent, .. } = self[original];
-            let copy = self.add_piece(Piece::new(kind, section, 0, placement));
-            self[copy].parent = parent.and_then(|parent| copies.piece(parent));
-            self.copy_symbols(original, copy, &copies, suffix);
-        }
-        for table in &mut self.tables {
-            table.add_twins(&copies);
-        }
+        copies.blocks = self.labels.copy_blocks(|piece| copies.piece(piece));
+        let mut tables = std::mem::take(&mut self.tables);
+        let add_pieces = || {
+            for &(original, section) in pieces {
+                let Piece { kind, placement, parent, .. } = self[original];
+                let copy = self.add_piece(Piece::new(kind, section, 0, placement));
+                self[copy].parent = parent.and_then(|parent| copies.piece(parent));
+                self.copy_symbols(original, copy, &copies, suffix);
+            }
+        };
+        threads::join(add_pieces, || tables.iter_mut().for_each(|table| table.add_twins(&copies)));
+        self.tables = tables;
         copies
     }
 

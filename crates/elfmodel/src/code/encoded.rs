@@ -3,7 +3,7 @@
 use object::elf::RelocationType;
 
 use super::labels::Labels;
-use super::{Anchor, Flow, Insn, Label, Operand, Piece, PieceId, Program, Role, Target, Traits};
+use super::{Anchor, Flow, Insn, Label, Operand, Piece, Program, Role, Target, Traits};
 use crate::elf::SymbolId;
 use crate::tables::orc::{Changes, UnwindId};
 
@@ -72,10 +72,16 @@ impl Distances {
         distance & !DISPLACED
     }
 
+    /// Where [`Self::anchor`] looks first.
+    #[inline]
+    pub(super) fn word_of(&self, labels: &Labels, Anchor(number): Anchor) -> Option<&u32> {
+        self.labels.get(labels.index(Label(number)))
+    }
+
     /// None if its instruction is gone.
     #[inline]
     pub(super) fn anchor(&self, labels: &Labels, Anchor(number): Anchor) -> Option<u32> {
-        let distance = *self.labels.get(labels.index(Label(number)))?;
+        let distance = *self.word_of(labels, Anchor(number))?;
         if distance & DISPLACED == 0 {
             return Some(distance);
         }
@@ -85,8 +91,8 @@ impl Distances {
 
 impl Program<'_> {
     /// Measures a piece, with the lengths that its instructions have now.
-    pub fn measure(&self, id: PieceId) -> Distances {
-        let piece = &self[id];
+    pub fn measure(&self, piece: &Piece) -> Distances {
+        let id = self.piece_of(piece.entry());
         let (mut labels, mut anchors) = (vec![UNPLACED; self.labels.count_in(id)], Vec::new());
         let (mut ends, mut end) = ([0; 2], 0);
         for (insns, part_end) in [&piece.lead, &piece.body].into_iter().zip(&mut ends) {
@@ -116,8 +122,7 @@ impl Program<'_> {
     }
 
     /// Encodes a measured piece, in which every branch to the piece itself reaches.
-    pub fn encode(&self, id: PieceId, distances: Distances, encoder: &impl Encoder) -> Encoded {
-        let piece = &self[id];
+    pub fn encode(&self, piece: &Piece, distances: Distances, encoder: &impl Encoder) -> Encoded {
         let (mut bytes, mut open_fields) =
             (self.bytes_of(piece, distances.end), Vec::with_capacity(piece.operands.len()));
         let mut fill_in = |insn: &Insn| {

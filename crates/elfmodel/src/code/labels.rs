@@ -37,6 +37,16 @@ impl Labels {
         Label(first)
     }
 
+    /// Gives the `copy` of each piece a block for each that the piece has.
+    ///
+    /// Returns for each block the first label of its twin, or 0, which no twin can have.
+    pub fn copy_blocks(&mut self, copy: impl Fn(PieceId) -> Option<PieceId>) -> Vec<u32> {
+        let blocks = 0..self.blocks.len();
+        let twin =
+            |block: usize| copy(self.blocks[block].0).map_or(0, |copy| self.take(copy, BLOCK).0);
+        blocks.map(twin).collect()
+    }
+
     #[inline]
     pub fn piece_of(&self, label: Label) -> PieceId {
         self.blocks[(label.0 / BLOCK) as usize].0

@@ -75,6 +75,31 @@ impl<'a> Program<'a> {
         threads::map(0..self.pieces.len() as u32, threads::PIECES, |id| work(PieceId(id)))
     }
 
+    /// Does `work` on each of some pieces, with an item for it, on several threads.
+    ///
+    /// Meanwhile the program has only the kinds and the sections of those pieces.
+    pub fn change_pieces<T: Send, R: Send>(
+        &mut self,
+        items: impl IntoIterator<Item = (PieceId, T)>,
+        work: impl Fn(&Self, &mut Piece, T) -> R + Sync,
+    ) -> Vec<R> {
+        let mut taken = Vec::new();
+        let take = |(id, item)| {
+            let Piece { kind, section, origin, placement, .. } = self[id];
+            taken.push((
+                id,
+                std::mem::replace(&mut self[id], Piece::new(kind, section, origin, placement)),
+            ));
+            item
+        };
+        let items: Vec<_> = items.into_iter().map(take).collect();
+        let pairs: Vec<_> = taken.iter_mut().zip(items).collect();
+        let results =
+            threads::map(pairs, threads::FEW_PIECES, |((_, piece), item)| work(self, piece, item));
+        taken.into_iter().for_each(|(id, piece)| self[id] = piece);
+        results
+    }
+
     /// Adds a piece.
     pub fn add_piece(&mut self, piece: Piece) -> PieceId {
         self.pieces.push(piece);

@@ -2,8 +2,7 @@
 //!
 //! Passes thus see the piece as it was, whatever other passes have asked for.
 
-use super::{Insn, PieceId, Program, Traits};
-use crate::threads::change_all;
+use super::{Insn, Piece, PieceId, Program, Traits};
 
 /// In the order in which the code comes to stand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,32 +50,29 @@ impl Patches {
     }
 
     /// Makes the insertions.
-    pub fn apply(mut self, program: &mut Program) {
-        self.apply_to(&mut program[self.piece].body);
+    pub fn apply(self, program: &mut Program) {
+        let piece = self.piece;
+        self.apply_to(&mut program[piece]);
     }
 
     /// Makes those of many pieces, at most one for each.
     pub fn apply_all(all: impl IntoIterator<Item = Self>, program: &mut Program) {
-        let take = |patches: Self| (std::mem::take(&mut program[patches.piece].body), patches);
-        let mut all: Vec<_> = all.into_iter().map(take).collect();
-        change_all(&mut all, |_, (body, patches)| patches.apply_to(body));
-        for (body, patches) in all {
-            assert!(!body.is_empty(), "one for each piece");
-            program[patches.piece].body = body;
-        }
+        let all = all.into_iter().map(|patches| (patches.piece, patches));
+        program.change_pieces(all, |_, piece, patches| patches.apply_to(piece));
     }
 
-    fn apply_to(&mut self, body: &mut Vec<Insn>) {
+    /// Makes the insertions into their piece, while that is [out of its program](Program::change_pieces).
+    pub fn apply_to(mut self, piece: &mut Piece) {
+        assert!(!piece.body.is_empty(), "the piece has its instructions");
         let added: usize = self.insertions.iter().map(|(_, _, code)| code.len()).sum();
         if added + self.tail.len() == 0 {
             return;
         }
-        let old = std::mem::take(body);
+        let old = std::mem::take(&mut piece.body);
         let mut new = Vec::with_capacity(old.len() + added + self.tail.len());
         let mut next = 0;
-        let mut insertions = std::mem::take(&mut self.insertions);
-        insertions.sort_by_key(|&(index, side, _)| (index, side));
-        for group in insertions.chunk_by(|a, b| a.0 == b.0) {
+        self.insertions.sort_by_key(|&(index, side, _)| (index, side));
+        for group in self.insertions.chunk_by(|a, b| a.0 == b.0) {
             let index = group[0].0;
             new.extend_from_slice(&old[next..index]);
             next = index + 1;
@@ -101,6 +97,6 @@ impl Patches {
         }
         new.extend_from_slice(&old[next..]);
         new.append(&mut self.tail);
-        *body = new;
+        piece.body = new;
     }
 }

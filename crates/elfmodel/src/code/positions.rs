@@ -96,6 +96,16 @@ impl Positions {
         Some(self.starts[piece.index()] + distance)
     }
 
+    /// Brings into the cache what [`Self::anchor`] reads, with all the waits for memory at once.
+    pub(crate) fn prefetch(program: &Program, anchors: impl Iterator<Item = Anchor>) {
+        let word = |anchor: Anchor| {
+            let encoded = program[program.piece_of(Label(anchor.0))].encoded.as_ref()?;
+            encoded.distances.word_of(&program.labels, anchor)
+        };
+        let words: Vec<_> = anchors.filter_map(word).collect();
+        std::hint::black_box(words.into_iter().fold(0, |all, word| all ^ word));
+    }
+
     /// A target's offset, if it is in this section and no link can replace it.
     #[inline]
     pub fn offset_in(&self, program: &Program, section: SectionId, target: Target) -> Option<i64> {

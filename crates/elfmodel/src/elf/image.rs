@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use object::Endianness;
 use object::write::elf::{
@@ -27,12 +28,8 @@ pub struct Image<'a> {
 #[derive(Debug)]
 pub(super) enum Part<'a> {
     Bytes(Cow<'a, [u8]>),
-    /// Those of a section. Their symbols' ids are indices by now.
-    Relocations {
-        encoder: Encoder<Endianness>,
-        has_addends: bool,
-        all: Vec<Relocation>,
-    },
+    /// Those of a section.
+    Relocations(Vec<Relocation>, Arc<RelocationForm>),
 }
 
 impl From<Vec<u8>> for Part<'_> {
@@ -51,9 +48,7 @@ impl Part<'_> {
     fn size(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
-            Self::Relocations { encoder, has_addends, all } => {
-                all.len() as u64 * encoder.relocation_section_header(*has_addends).sh_entsize
-            }
+            Self::Relocations(all, form) => all.len() as u64 * form.header().sh_entsize,
         }
     }
 }
@@ -72,13 +67,13 @@ impl Image<'_> {
                     out.write_all(bytes)?;
                 }
                 Part::Bytes(bytes) => buffer.extend_from_slice(bytes),
-                Part::Relocations { encoder, has_addends, all } => {
+                Part::Relocations(all, form) => {
                     for some in all.chunks(BUFFER / size_of::<Rel>()) {
                         // One buffer fills while the other is written.
                         if buffer.len() > BUFFER / 2 {
                             std::mem::swap(&mut buffer, &mut spare);
                         }
-                        let fill = || encode(*encoder, *has_addends, some, &mut buffer);
+                        let fill = || form.encode(some, &mut buffer);
                         threads::join(|| out.write_all(&spare), fill).0?;
                         spare.clear();
                     }
@@ -96,11 +91,26 @@ impl Image<'_> {
     }
 }
 
-fn encode(encoder: Encoder<Endianness>, has_addends: bool, all: &[Relocation], out: &mut Vec<u8>) {
-    for &Relocation { offset, kind, symbol, addend } in all {
-        let entry =
-            Rel { r_offset: offset.into(), r_sym: symbol.0, r_type: kind, r_addend: addend };
-        encoder.relocation(out, has_addends, &entry);
+/// How a file stores relocations.
+#[derive(Debug)]
+pub(super) struct RelocationForm {
+    pub encoder: Encoder<Endianness>,
+    pub has_addends: bool,
+    /// The index of each symbol.
+    pub indices: Vec<u32>,
+}
+
+impl RelocationForm {
+    pub fn header(&self) -> SectionHeader {
+        self.encoder.relocation_section_header(self.has_addends)
+    }
+
+    fn encode(&self, all: &[Relocation], out: &mut Vec<u8>) {
+        for &Relocation { offset, kind, symbol, addend } in all {
+            let r_sym = self.indices[symbol.0 as usize];
+            let entry = Rel { r_offset: offset.into(), r_sym, r_type: kind, r_addend: addend };
+            self.encoder.relocation(out, self.has_addends, &entry);
+        }
     }
 }
 

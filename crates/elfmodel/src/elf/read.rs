@@ -10,7 +10,7 @@ use super::{
     addends,
 };
 use crate::container::MAX_OBJECT_SIZE;
-use crate::{Error, Result};
+use crate::{Error, Result, threads};
 
 /// Far above the page alignment that modules use, and small enough that padding stays bounded.
 const MAX_ALIGN: u64 = 1 << 16;
@@ -29,7 +29,10 @@ impl<'a> Object<'a> {
         }
     }
 
-    fn read_as<H: FileHeader>(bytes: &'a [u8], layout: Layout) -> Result<Self> {
+    fn read_as<H: FileHeader<SectionHeader: Sync>>(
+        bytes: &'a [u8],
+        layout: Layout,
+    ) -> Result<Self> {
         let (header, endian) = (read_header::<H>(bytes)?, H::Endian::default());
         let table = header.sections(endian, bytes)?;
         let mut object = Object {
@@ -207,53 +210,64 @@ impl<'a> Object<'a> {
         Ok(())
     }
 
-    fn read_relocations<H: FileHeader>(
+    fn read_relocations<H: FileHeader<SectionHeader: Sync>>(
         &mut self,
         bytes: &'a [u8],
         table: &SectionTable<'a, H>,
         ids: &[Option<SectionId>],
     ) -> Result<()> {
-        let endian = H::Endian::default();
-        for header in table.iter() {
-            let (rela, rel) = (header.rela(endian, bytes)?, header.rel(endian, bytes)?);
-            if rela.is_none() && rel.is_none() {
-                continue;
-            }
-            let (rela, rel) = (rela.map_or(&[][..], |it| it.0), rel.map_or(&[][..], |it| it.0));
-            let entries = (rela.iter().map(|entry| Rel::from_rela(endian, entry, false)))
-                .chain(rel.iter().map(|entry| Rel::from_rel(endian, entry)));
-            if header.sh_flags(endian).0 & SHF_ALLOC.0 != 0 {
-                return Err(Error::Unsupported("livepatch relocations".into()));
-            }
-            let target = ids.get(header.sh_info(endian) as usize);
-            let Some(id) =
-                *target.ok_or_else(|| Error::Damaged("relocations for no section".into()))?
-            else {
-                continue;
-            };
-            let section = &mut self.sections[id.0 as usize];
-            section.relocations.reserve(rela.len() + rel.len());
-            for Rel { r_offset: offset, r_sym: symbol, r_type: kind, r_addend: addend } in entries {
-                if kind == R_X86_64_NONE {
-                    continue;
-                }
-                let known =
-                    self.symbols.get(symbol as usize).is_some_and(|s| s.place != Place::Dropped);
-                if !known || offset >= section.data.len() as u64 {
-                    return Err(Error::Damaged(format!(
-                        "bad relocation at {}+{offset:#x}",
-                        section.name
-                    )));
-                }
-                section.relocations.push(Relocation {
-                    offset: offset as u32,
-                    kind,
-                    symbol: SymbolId(symbol),
-                    addend,
-                });
+        let headers: Vec<_> = table.iter().collect();
+        for read in threads::map(headers, 1, |header| self.relocations_in::<H>(bytes, header, ids))
+        {
+            match read? {
+                Some((id, all)) if self[id].relocations.is_empty() => self[id].relocations = all,
+                Some((id, more)) => self[id].relocations.extend(more),
+                None => {}
             }
         }
         Ok(())
+    }
+
+    /// The relocations in a section and what they are for, if it holds any for a section that is kept.
+    fn relocations_in<H: FileHeader>(
+        &self,
+        bytes: &'a [u8],
+        header: &H::SectionHeader,
+        ids: &[Option<SectionId>],
+    ) -> Result<Option<(SectionId, Vec<Relocation>)>> {
+        let endian = H::Endian::default();
+        let (rela, rel) = (header.rela(endian, bytes)?, header.rel(endian, bytes)?);
+        if rela.is_none() && rel.is_none() {
+            return Ok(None);
+        }
+        let (rela, rel) = (rela.map_or(&[][..], |it| it.0), rel.map_or(&[][..], |it| it.0));
+        let entries = (rela.iter().map(|entry| Rel::from_rela(endian, entry, false)))
+            .chain(rel.iter().map(|entry| Rel::from_rel(endian, entry)));
+        if header.sh_flags(endian).0 & SHF_ALLOC.0 != 0 {
+            return Err(Error::Unsupported("livepatch relocations".into()));
+        }
+        let target = ids.get(header.sh_info(endian) as usize);
+        let Some(id) =
+            *target.ok_or_else(|| Error::Damaged("relocations for no section".into()))?
+        else {
+            return Ok(None);
+        };
+        let (section, mut all) = (&self[id], Vec::with_capacity(rela.len() + rel.len()));
+        for Rel { r_offset: offset, r_sym: symbol, r_type: kind, r_addend: addend } in entries {
+            if kind == R_X86_64_NONE {
+                continue;
+            }
+            let known =
+                self.symbols.get(symbol as usize).is_some_and(|s| s.place != Place::Dropped);
+            if !known || offset >= section.data.len() as u64 {
+                return Err(Error::Damaged(format!(
+                    "bad relocation at {}+{offset:#x}",
+                    section.name
+                )));
+            }
+            all.push(Relocation { offset: offset as u32, kind, symbol: SymbolId(symbol), addend });
+        }
+        Ok(Some((id, all)))
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::mem::take;
+use std::sync::Arc;
 
 use object::Endianness;
 use object::elf::*;
 use object::write::elf::{Encoder, SectionHeader, Sym};
 
-use super::image::{Output, Part, add_string};
+use super::image::{Output, Part, RelocationForm, add_string};
 use super::{Image, Layout, Object, Place, Section, SectionId, Symbol, SymbolId, addends};
 use crate::{Error, Result};
 
@@ -30,24 +31,26 @@ impl<'a> Object<'a> {
         self.write_groups(&mut out);
         self.section_ids().try_for_each(|id| self.write_contents(&mut out, id))?;
         let symbol_table = out.next_index();
-        let symbol_indices = self.write_symbols(&mut out);
+        let indices = self.write_symbols(&mut out);
         for (header, group) in out.headers.iter_mut().zip(&self.groups) {
             header.sh_link = symbol_table;
-            header.sh_info = symbol_indices[group.signature.0 as usize];
+            header.sh_info = indices[group.signature.0 as usize];
         }
+        let form =
+            Arc::new(RelocationForm { encoder: out.encoder, has_addends: !is_mips, indices });
         for id in self.relocated_sections().map(|(id, _)| id).collect::<Vec<_>>() {
-            let (encoder, has_addends) = (out.encoder, !is_mips);
             let mut header = SectionHeader {
                 sh_link: symbol_table,
                 sh_info: self.index_of(id),
-                ..encoder.relocation_section_header(has_addends)
+                ..form.header()
             };
             header.sh_flags.0 |= self[id].group.map_or(0, |_| SHF_GROUP.0);
-            let mut all = take(&mut self[id].relocations);
-            all.iter_mut()
-                .for_each(|it| it.symbol = SymbolId(symbol_indices[it.symbol.0 as usize]));
             let name = [if is_mips { ".rel" } else { ".rela" }, &self[id].name].concat();
-            out.section(&name, header, Part::Relocations { encoder, has_addends, all });
+            out.section(
+                &name,
+                header,
+                Part::Relocations(take(&mut self[id].relocations), form.clone()),
+            );
         }
         out.finish(&self.header, &[])
     }
@@ -115,7 +118,9 @@ impl<'a> Object<'a> {
 
         let encoder = out.encoder;
         let mut indices = vec![0; self.symbols.len()];
-        let (mut symbols, mut names) = (Vec::new(), vec![0]);
+        let mut symbols = Vec::with_capacity(self.symbols.len() * size_of::<Sym64<Endianness>>());
+        let mut names = Vec::with_capacity(self.symbols.iter().map(|it| it.name.len() + 1).sum());
+        names.push(0);
         let header = encoder.symtab_section_header(out.next_index() + 1, locals().count() as u32);
         for (index, (id, symbol)) in (0..).zip(locals().chain(others)) {
             indices[id.0 as usize] = index;

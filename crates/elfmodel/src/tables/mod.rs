@@ -111,17 +111,21 @@ impl Table {
         let mut data = Vec::with_capacity(self.entries.len() * self.entry_size);
         let mut relocations =
             Vec::with_capacity(self.entries.len() * (1 + self.format.links.len()));
-        // A pass of its own lets the processor wait for many places at once.
-        let sites = threads::map(&self.entries, threads::ENTRIES, |entry| {
+        let site = |entry: &Entry| {
             // An anchor has the number of the label that its instruction was made with.
             let label = Label(entry.site.0);
-            let site = match self.format.names_entry {
+            let offset = match self.format.names_entry {
                 true => positions.label(program, label),
                 false => positions.anchor(program, entry.site)?,
             };
-            Some((positions.symbol_of(program, label), site))
-        });
-        for (entry, site) in self.entries.iter().zip(sites) {
+            Some((positions.symbol_of(program, label), offset))
+        };
+        let sites =
+            threads::map(self.entries.chunks(threads::ENTRIES).collect::<Vec<_>>(), 1, |entries| {
+                Positions::prefetch(program, entries.iter().map(|entry| entry.site));
+                entries.iter().map(site).collect::<Vec<_>>()
+            });
+        for (entry, site) in self.entries.iter().zip(sites.into_iter().flatten()) {
             let Some((symbol, site)) = site else {
                 continue;
             };

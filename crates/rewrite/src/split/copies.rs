@@ -47,13 +47,15 @@ pub trait Emitter {
     ) -> Result<Patches>;
 
     /// Whether those steps look at no other pieces' instructions, and no later step at any.
-    /// Pieces are then [encoded](Self::encode) a few at a time, so that the copies take little memory.
+    /// Pieces are then done a few at a time, so that the copies take little memory.
     fn works_locally(&self) -> bool {
         false
     }
 
-    /// Encodes pieces that are done. One that is stuck is left to the layout.
-    fn encode(&self, _: &mut Program, _: &[PieceId]) {}
+    /// Makes the insertions. Only if it works locally may it encode the pieces too.
+    fn apply(&self, program: &mut Program, patches: Vec<Patches>) {
+        Patches::apply_all(patches, program);
+    }
 }
 
 /// Fills and hardens what [`copy`] has made, and returns the copies in their order.
@@ -78,6 +80,7 @@ pub fn harden<E: Emitter>(
         let mut patches = Vec::with_capacity(originals.len() * 2);
         for ((&original, &copy), survey) in originals.iter().zip(hardened).zip(surveys) {
             patches.push(emitter.harden(context, survey, [original, copy], hardenings)?);
+            let mut gate = Patches::new(original);
             if context.program[original].kind == Kind::Function {
                 align_section(&mut context.program, copy);
                 if plan.stage != Stage::BeforeObjtool {
@@ -85,15 +88,13 @@ pub fn harden<E: Emitter>(
                 }
                 context.counts.hardened += 1;
                 if plan.has_gate(original) {
-                    patches.push(emitter.gate(context, survey, [original, copy])?);
+                    gate = emitter.gate(context, survey, [original, copy])?;
                     context.counts.gates += 1;
                 }
             }
+            patches.push(gate);
         }
-        Patches::apply_all(patches, &mut context.program);
-        if emitter.works_locally() {
-            emitter.encode(&mut context.program, &[originals, hardened].concat());
-        }
+        emitter.apply(&mut context.program, patches);
     }
     if !context.program.object.is_module() {
         localize_weak(&mut context.program, &hardened);

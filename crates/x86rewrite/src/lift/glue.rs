@@ -35,13 +35,12 @@ fn glue(program: &mut Program, pieces: RangeInclusive<usize>) {
 /// For each piece, whether it is a function whose address is taken.
 fn addressed_functions(program: &Program) -> Vec<bool> {
     let mut addressed = vec![false; program.pieces.len()];
-    let operands = program.pieces.iter().flat_map(Piece::lifted_operands);
-    let in_code = operands.filter(|it| !it.role.is_edge()).map(|it| it.target);
-    for target in in_code.chain(program.pointers.iter().map(|pointer| pointer.target)) {
-        if let Some(function) = program.entered_function(target) {
-            addressed[function.index()] = true;
-        }
-    }
+    let in_code = program.map_pieces(|piece| {
+        let addresses = program[piece].lifted_operands().iter().filter(|it| !it.role.is_edge());
+        addresses.filter_map(|it| program.entered_function(it.target)).collect::<Vec<_>>()
+    });
+    let in_data = program.pointers.iter().filter_map(|it| program.entered_function(it.target));
+    in_code.into_iter().flatten().chain(in_data).for_each(|it| addressed[it.index()] = true);
     addressed
 }
 

@@ -21,7 +21,7 @@ use crate::runtime::Import;
 
 /// The indices of the branches in a piece that need a check. `original` is the piece it copies.
 pub(super) fn sites(program: &Program, original: PieceId, jump_tables: &JumpTables) -> Vec<usize> {
-    let indirect = program[original].body.iter().enumerate().filter(|(_, insn)| is_indirect(insn));
+    let indirect = program[original].find_all(is_indirect);
     let indices = indirect.map(|(index, _)| index);
     indices.filter(|&index| needs_check(program, original, index, jump_tables)).collect()
 }
@@ -65,14 +65,14 @@ pub(super) fn obstacle(program: &Program, piece: PieceId, index: usize) -> Optio
     is_unusual.then_some("a branch through memory outside the C calling convention")
 }
 
+/// Each of the `sites` comes with whether the status flags must be kept.
 pub(super) fn insert(
     context: &mut Context,
     patches: &mut Patches,
-    sites: &[usize],
-    has_flags: impl Fn(usize) -> bool,
+    sites: &[(usize, bool)],
 ) -> Result<()> {
     let piece = patches.piece;
-    for &index in sites {
+    for &(index, keep_flags) in sites {
         let insn = context.program[piece].body[index];
         let check = context
             .import(Import::Check(REGISTER_NAMES[usize::from(insn.register().unwrap_or(R11))]))?;
@@ -85,7 +85,7 @@ pub(super) fn insert(
             asm.emit(insn.flow, &[0x41, 0xff, modrm], &[]).set_register(Some(R11));
             patches.instead(index, asm.finish());
         } else {
-            asm.call_keeping(check, has_flags(index));
+            asm.call_keeping(check, keep_flags);
             patches.before(index, asm.finish());
         }
         context.counts.pointer_checks += 1;

@@ -13,11 +13,12 @@
 //! them, wherever they lie. It faults while the margin is still free for handling the fault.
 
 use elfmodel::Result;
-use elfmodel::code::{Flow, Kind, Label, Patches, Program, Traits};
+use elfmodel::code::{Flow, Kind, Label, Patches, PieceId, Program, Traits};
 use elfmodel::tables::orc::UnwindId;
 
-use super::{Context, after_preamble};
+use super::{Context, after_preamble, insert_at_entry};
 use crate::asm::{Asm, RAX, on_stack};
+use crate::flags;
 use crate::runtime::Import;
 use crate::stack::Change;
 
@@ -34,41 +35,51 @@ pub(super) struct Stubs {
     for_objtool: bool,
 }
 
-/// Checks for all of a function's prologue at once. Returns the changes that come after that.
-pub(super) fn insert_at_entry<'c>(
-    context: &mut Context,
-    patches: &mut Patches,
-    changes: &'c [(usize, Change)],
-    keep_flags: bool,
-    stubs: &mut Stubs,
-) -> &'c [(usize, Change)] {
-    let piece = patches.piece;
-    if context.program[piece].kind != Kind::Function {
-        return changes;
-    }
-    let start = after_preamble(&context.program[piece]);
-    let (end, size) = prologue(&context.program, patches, start, changes);
-    let mut asm = Asm::at(&mut context.program, piece, start);
-    stubs.check(&mut asm, size, keep_flags);
-    super::insert_at_entry(patches, start, asm.finish());
-    context.counts.stack_checks += 1;
-    &changes[changes.partition_point(|&(index, _)| index < end)..]
+/// Where a piece needs checks, and at which of those places the status flags must be kept.
+#[derive(Default)]
+pub(super) struct Sites {
+    /// For a function: the stack that all of its prologue takes.
+    entry: Option<(u32, bool)>,
+    /// The changes after that.
+    later: Vec<(usize, Change, bool)>,
 }
 
-/// Checks before each change.
+impl Sites {
+    pub(super) fn find(program: &Program, piece: PieceId, changes: &[(usize, Change)]) -> Self {
+        let (mut entry, mut prologue_end) = (None, 0);
+        if program[piece].kind == Kind::Function {
+            let start = after_preamble(&program[piece]);
+            let (end, size) = prologue(program, piece, start, changes);
+            (entry, prologue_end) =
+                (Some((size, flags::are_live_at_entry(program, piece, start))), end);
+        }
+        let later = changes
+            .iter()
+            .filter(|&&(index, change)| index >= prologue_end && change != Change::Release);
+        let site = |&(index, change)| (index, change, flags::are_live(program, piece, index));
+        Self { entry, later: later.map(site).collect() }
+    }
+}
+
 pub(super) fn insert(
     context: &mut Context,
     patches: &mut Patches,
-    changes: &[(usize, Change)],
-    has_flags: impl Fn(usize) -> bool,
+    sites: &Sites,
     stubs: &mut Stubs,
 ) -> Result<()> {
     let piece = patches.piece;
-    for &(index, change) in changes {
+    if let Some((size, keep_flags)) = sites.entry {
+        let start = after_preamble(&context.program[piece]);
+        let mut asm = Asm::at(&mut context.program, piece, start);
+        stubs.check(&mut asm, size, keep_flags);
+        insert_at_entry(patches, start, asm.finish());
+        context.counts.stack_checks += 1;
+    }
+    for &(index, change, keep_flags) in &sites.later {
         let code = match change {
             Change::Fixed(size) | Change::Align(size) => {
                 let mut asm = Asm::at(&mut context.program, piece, index);
-                stubs.check(&mut asm, size, has_flags(index));
+                stubs.check(&mut asm, size, keep_flags);
                 asm.finish()
             }
             Change::Variable(register) => {
@@ -89,13 +100,13 @@ pub(super) fn insert(
 /// Where the straight run of instructions from `start` ends, and how much stack it takes.
 fn prologue(
     program: &Program,
-    patches: &Patches,
+    piece: PieceId,
     start: usize,
     changes: &[(usize, Change)],
 ) -> (usize, u32) {
     let mut changes = changes.iter().map(|&(_, change)| change);
     let mut size = 0u32;
-    for (index, insn) in program[patches.piece].body.iter().enumerate().skip(start) {
+    for (index, insn) in program[piece].body.iter().enumerate().skip(start) {
         let is_straight = matches!(insn.flow, Flow::Next | Flow::Nop)
             && !insn.is(Traits::FIXED)
             && (index == 0 || !insn.is(Traits::TARGET))

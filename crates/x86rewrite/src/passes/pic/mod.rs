@@ -16,7 +16,7 @@ mod wrappers;
 
 use std::collections::HashSet;
 
-use elfmodel::code::{Kind, Patches, PieceId, Program};
+use elfmodel::code::{Kind, PieceId, Program};
 use elfmodel::elf::constants::SHF_EXECINSTR;
 use elfmodel::elf::{Object, SectionId};
 use elfmodel::threads::map_all;
@@ -155,8 +155,7 @@ fn rewrite(
         let branches = map_all(pieces, |&piece| moved_code::branches(program, piece));
         let convert = |(&piece, branches)| mover.convert(program, piece, branches);
         let patches: Vec<_> = pieces.iter().zip(branches).map(convert).collect::<Result<_>>()?;
-        Patches::apply_all(patches, program);
-        encode_early(program, pieces);
+        encode_early(program, patches);
     }
     (outcome.wrappers, outcome.variables) = (wrappers.count(), variables.count());
     (outcome.got_entries, outcome.plt_entries) = linkage.counts();

@@ -13,9 +13,9 @@ pub(in crate::passes) struct Survey {
     changes: Vec<(usize, Change)>,
     /// For each change, the offsets of the words to clear.
     unset_words: Vec<Vec<u32>>,
-    branches: Vec<usize>,
-    /// Those of the changes and branches at which the status flags must be kept, in order.
-    with_flags: Vec<usize>,
+    stack_checks: stack_check::Sites,
+    /// Each with whether the status flags matter to it.
+    branches: Vec<(usize, bool)>,
     pub has_flags_at_entry: bool,
     stage: Stage,
 }
@@ -34,23 +34,19 @@ impl Survey {
         } else {
             Vec::new()
         };
-        let takes_stack =
-            |it: &&(usize, Change)| matches!(it.1, Change::Fixed(_) | Change::Align(_));
-        let checked = changes.iter().filter(takes_stack).map(|&(index, _)| index);
-        let mut with_flags: Vec<_> = (checked
-            .filter(|&index| flags::are_live(program, piece, index)))
-        .chain(
-            branches
-                .iter()
-                .copied()
-                .filter(|&index| flags::matter_to_branch(program, piece, index)),
-        )
-        .collect();
-        with_flags.sort_unstable();
-        let has_flags_at_entry = program[piece].kind == Kind::Function
-            && flags::are_live_at_entry(program, piece, after_preamble(&program[piece]));
-        let unset_words = changes.iter().map(unset).collect();
-        Self { changes, unset_words, branches, with_flags, has_flags_at_entry, stage: plan.stage }
+        let with_flags = |index| (index, flags::matter_to_branch(program, piece, index));
+        Self {
+            unset_words: changes.iter().map(unset).collect(),
+            stack_checks: match hardenings.stack_check {
+                true => stack_check::Sites::find(program, piece, &changes),
+                false => stack_check::Sites::default(),
+            },
+            changes,
+            branches: branches.into_iter().map(with_flags).collect(),
+            has_flags_at_entry: program[piece].kind == Kind::Function
+                && flags::are_live_at_entry(program, piece, after_preamble(&program[piece])),
+            stage: plan.stage,
+        }
     }
 
     pub fn harden(
@@ -61,17 +57,7 @@ impl Survey {
     ) -> Result<Patches> {
         let mut patches = Patches::new(copy);
         let mut stubs = stack_check::Stubs::new(self.stage == Stage::BeforeObjtool);
-        let has_flags = |index| self.with_flags.binary_search(&index).is_ok();
-        if hardenings.stack_check {
-            let rest = stack_check::insert_at_entry(
-                context,
-                &mut patches,
-                &self.changes,
-                self.has_flags_at_entry,
-                &mut stubs,
-            );
-            stack_check::insert(context, &mut patches, rest, has_flags, &mut stubs)?;
-        }
+        stack_check::insert(context, &mut patches, &self.stack_checks, &mut stubs)?;
         if hardenings.stack_check || hardenings.stack_clear {
             let stubs = hardenings.stack_check.then_some(&mut stubs);
             stack_clear::walk_to_moves(context, &mut patches, &self.changes, stubs);
@@ -79,7 +65,7 @@ impl Survey {
         if hardenings.stack_clear {
             stack_clear::insert(context, &mut patches, &self.changes, &self.unset_words)?;
         }
-        fptr::insert(context, &mut patches, &self.branches, has_flags)?;
+        fptr::insert(context, &mut patches, &self.branches)?;
         stubs.append(context, &mut patches)?;
         Ok(patches)
     }

@@ -10,8 +10,7 @@ use crate::lift::decode_one;
 pub(crate) fn find(program: &Program) -> JumpTables {
     let mut found = JumpTables::new(program);
     let jumps: Vec<Vec<_>> = program.map_pieces(|piece| {
-        let body = &program[piece].body;
-        (0..body.len()).filter(|&index| body[index].flow == Flow::IndirectJump).collect()
+        program[piece].find_all(|insn| insn.flow == Flow::IndirectJump).map(|it| it.0).collect()
     });
     for (piece, jumps) in program.piece_ids().zip(jumps) {
         let body = &program[piece].body;

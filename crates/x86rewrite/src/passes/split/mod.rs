@@ -124,8 +124,12 @@ impl rewrite::split::Emitter for Checks {
         !self.stubs_follow
     }
 
-    fn encode(&self, program: &mut Program, pieces: &[PieceId]) {
-        encode_early(program, pieces);
+    fn apply(&self, program: &mut Program, patches: Vec<Patches>) {
+        if self.works_locally() {
+            encode_early(program, patches)
+        } else {
+            Patches::apply_all(patches, program)
+        }
     }
 }
 

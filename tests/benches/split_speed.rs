@@ -16,6 +16,8 @@ use product_tests::{
 use rayon::prelude::*;
 
 const ROUNDS: usize = 3;
+/// A single module takes a fraction of a second, in which a virtual machine varies more.
+const SHORT_ROUNDS: usize = 9;
 const COMMANDS: [&str; 3] = ["split", "pic", "pic --rerandomize"];
 
 /// The best times so far, and the most memory in bytes.
@@ -30,7 +32,7 @@ impl Best {
     const NONE: Best = Best { rewriting: f64::MAX, verifying: f64::MAX, memory: 0.0 };
 
     /// Takes one more round on a file or a folder. Returns the command's summary.
-    fn measure(&mut self, words: &str, input: &Path) -> String {
+    fn measure(&mut self, words: &str, input: &Path, verifies: bool) -> String {
         let (output, notes) = (scratch_folder(), scratch_folder());
         let (mut rewrite, memory) = (Command::new("time"), notes.path().join("memory"));
         rewrite.args(["-f", "%M", "-o"]).arg(&memory).arg(elfsplit_binary()).args(words.split(' '));
@@ -42,7 +44,7 @@ impl Best {
         let name = input.file_name().filter(|_| input.is_file()).unwrap_or_default();
         let mut verify = Command::new(elfsplit_binary());
         verify.arg("verify").arg(output.path().join(name)).arg("--original").arg(input);
-        improve(&mut self.verifying, || run_on_host(&mut verify));
+        verifies.then(|| improve(&mut self.verifying, || run_on_host(&mut verify)));
         summary.lines().next().unwrap_or_default().to_owned()
     }
 }
@@ -88,7 +90,7 @@ fn whole_kernel(series: Series, limits: &mut Limits) {
         drop(copies);
         improve(&mut objdump, || disassemble(&files));
         for (best, words) in best.iter_mut().zip(COMMANDS) {
-            let summary = best.measure(words, &modules);
+            let summary = best.measure(words, &modules, true);
             if round == 0 {
                 eprintln!("{series}: {summary}");
             }
@@ -134,12 +136,12 @@ fn large_modules(limits: &mut Limits) {
     let xfs = stock_module(Series::V6_12, "xfs");
     let [once, tenfold] = [1, 10].map(|copies| multiplied(&xfs, copies, folder.path()));
     let (mut objcopy, mut best) = (f64::MAX, COMMANDS.map(|_| [Best::NONE; 3]));
-    for _ in 0..ROUNDS {
+    for round in 0..SHORT_ROUNDS {
         let copy = scratch_folder();
         improve(&mut objcopy, || copy_with_objcopy("objcopy", &amdgpu, copy.path()));
         for (words, all) in COMMANDS.into_iter().zip(&mut best) {
             for (best, input) in all.iter_mut().zip([&amdgpu[0], &once, &tenfold]) {
-                best.measure(words, input);
+                best.measure(words, input, round == 0);
             }
         }
     }

@@ -80,6 +80,18 @@ fn a_label_that_occurs_in_the_code_is_passed_over() {
     assert_eq!(split(&module, &mut request).or_fail().1.label, 0x1234_5678_9abc_def1);
 }
 
+#[test]
+fn more_unwind_states_than_have_a_name_are_refused() {
+    let module = small_module(Series::V6_12, "amdgpu");
+    let mut object = Object::read(&module).or_fail();
+    let states = object.find_section(".orc_unwind").expect("stock modules have ORC");
+    for (state, number) in object[states].data.to_mut().chunks_mut(6).zip(0u32..) {
+        state[..4].copy_from_slice(&number.to_le_bytes());
+    }
+    let error = elfsplit::relift(&object.write().or_fail()).expect_err("too many states");
+    assert!(error.to_string().contains("more than 65000 states"), "{error}");
+}
+
 /// Stored modules hold these numbers, so they must never change.
 #[test]
 fn the_companion_keeps_its_symbol_versions() {

@@ -17,6 +17,7 @@
 /* How often a call's deadline starts again because another thread has taken it. */
 #define MAX_RESTARTS 8
 
+/* No lock: sysfs writes it whole, and each call reads it once. */
 unsigned int elfsplit_deadline_ms = 10000;
 
 static void free_call(struct elfsplit_upcall *call)

@@ -55,7 +55,7 @@ int elfsplit_reserve_reply(struct elfsplit_upcall *call)
 		call->has_lost_log = true;
 	}
 	log = elfsplit_make_room(call->log, &call->log_room, call->log_length,
-			    WORDS(sizeof(struct reply)) + ELFSPLIT_REGISTERS + 2 * shared, sizeof(u64));
+				 WORDS(sizeof(struct reply)) + ELFSPLIT_REGISTERS + 2 * shared, sizeof(u64));
 	if (!log)
 		return elfsplit_refuse(call, "memory is short", 0);
 	call->log = log;

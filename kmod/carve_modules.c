@@ -15,6 +15,23 @@
 LIST_HEAD(elfsplit_carved_modules);
 static DECLARE_WAIT_QUEUE_HEAD(arrivals);
 
+/* The packed tables begin at the offset plain in both, and fill the copy to its size. */
+static int unpack(void *copy, size_t size, const struct elfsplit_carving *carving, size_t plain)
+{
+	struct xz_dec *decoder = xz_dec_init(XZ_SINGLE, 0);
+	struct xz_buf buffers = {
+		.in = (const void *)carving, .in_pos = plain, .in_size = carving->size,
+		.out = copy, .out_pos = plain, .out_size = size,
+	};
+	enum xz_ret result;
+
+	if (!decoder)
+		return -ENOMEM;
+	result = xz_dec_run(decoder, &buffers);
+	xz_dec_end(decoder);
+	return result == XZ_STREAM_END && buffers.out_pos == size ? 0 : -ENOEXEC;
+}
+
 /* The tables of a module are packed; those that time the channel are not. */
 static struct elfsplit_carving *copy_tables(const struct elfsplit_carving *carving, bool are_packed)
 {
@@ -22,22 +39,17 @@ static struct elfsplit_carving *copy_tables(const struct elfsplit_carving *carvi
 		       carving->function_count * sizeof(struct elfsplit_moved);
 	size_t rest = carving->site_count * sizeof(struct elfsplit_site) +
 		      carving->source_count * sizeof(struct elfsplit_source) + carving->operand_count * sizeof(u32);
-	struct xz_dec *decoder = xz_dec_init(XZ_SINGLE, 0);
-	void *copy = decoder ? kvmalloc(plain + rest, GFP_KERNEL) : NULL;
-	struct xz_buf buffers = {
-		.in = (const void *)carving, .in_pos = plain, .in_size = carving->size,
-		.out = copy, .out_pos = plain, .out_size = plain + rest,
-	};
+	void *copy = kvmalloc(plain + rest, GFP_KERNEL);
+	int err;
 
-	if (!copy) {
-		copy = ERR_PTR(-ENOMEM);
-	} else if (are_packed && (xz_dec_run(decoder, &buffers) != XZ_STREAM_END || buffers.out_pos != plain + rest)) {
+	if (!copy)
+		return ERR_PTR(-ENOMEM);
+	unsafe_memcpy(copy, carving, are_packed ? plain : plain + rest, /* The tables follow the header. */);
+	err = are_packed ? unpack(copy, plain + rest, carving, plain) : 0;
+	if (err) {
 		kvfree(copy);
-		copy = ERR_PTR(-ENOEXEC);
-	} else {
-		unsafe_memcpy(copy, carving, are_packed ? plain : plain + rest, /* The tables follow the header. */);
+		return ERR_PTR(err);
 	}
-	xz_dec_end(decoder);
 	return copy;
 }
 

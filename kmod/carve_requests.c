@@ -130,15 +130,20 @@ static int check_address(struct elfsplit_upcall *call, u32 operand, unsigned lon
 	return elfsplit_refuse(call, "it was not given the memory", start);
 }
 
-static int check_value(struct elfsplit_upcall *call, u32 operand, unsigned long value)
+static void note_passed_on(struct elfsplit_upcall *call, unsigned long value)
 {
 	struct module *module = call->carved->module;
 
+	call->has_lent_module |= module && within_module(value, module);
+}
+
+static int check_value(struct elfsplit_upcall *call, u32 operand, unsigned long value)
+{
 	if (!elfsplit_is_pointer(value))
 		return 0;
 	if (!elfsplit_may_give(call, operand, value))
 		return elfsplit_refuse(call, "it passes on a pointer that it was not given", value);
-	call->has_lent_module |= module && within_module(value, module);
+	note_passed_on(call, value);
 	return 0;
 }
 
@@ -148,11 +153,14 @@ static int check_stored(struct elfsplit_upcall *call, const struct elfsplit_site
 	struct elfsplit_message *request = &call->request;
 	unsigned long address = address_of(call);
 
-	if (!elfsplit_is_mirrored(call->mirror, address) || address % sizeof(u64) ||
-	    elfsplit_may_give(call, site->operands + 1, request->value))
+	if (!elfsplit_is_mirrored(call->mirror, address) || address % sizeof(u64))
 		return check_value(call, site->operands + 1, request->value);
-	request->value = elfsplit_stack_word(call, request->value);
-	call->own_word = (u64 *)address;
+	if (elfsplit_may_give(call, site->operands + 1, request->value)) {
+		note_passed_on(call, request->value);
+	} else {
+		request->value = elfsplit_stack_word(call, request->value);
+		call->own_word = (u64 *)address;
+	}
 	return 0;
 }
 

@@ -12,7 +12,6 @@
 
 #define TASK_BINDINGS GENMASK(ELFSPLIT_BY_ALL, ELFSPLIT_BY_PROCESS)
 
-DECLARE_STATIC_KEY_FALSE(__elfsplit_bound);
 DEFINE_STATIC_KEY_FALSE(__elfsplit_bound);
 
 /* Only its own CPU writes it, with one instruction or with interrupts off. */

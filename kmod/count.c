@@ -89,7 +89,7 @@ void elfsplit_count(const struct elfsplit_arguments *registers, const unsigned l
 	const bool is_atomic = in_atomic() || irqs_disabled() || rcu_preempt_depth();
 	struct elfsplit_probe *probe = (struct elfsplit_probe *)*pushed++, *counter = probe;
 	struct elfsplit_table *table = (void *)probe - probe->offset;
-	struct elfsplit_call call = { registers, NULL, probe->caller, probe->callee, probe->shape };
+	struct elfsplit_probed_call call = { registers, NULL, probe->caller, probe->callee, probe->shape };
 	struct elfsplit_walk __percpu *walks;
 	unsigned long flags;
 

@@ -28,6 +28,7 @@
 #include <linux/mutex.h>
 #include <linux/percpu.h>
 #include <linux/sched.h>
+#include <linux/uaccess.h>
 
 /* Whether this is part of a split kernel, whose patch calls what elsewhere needs a hook. */
 #define ELFSPLIT_BUILT_IN IS_ENABLED(CONFIG_SPLIT_KERNEL)
@@ -43,6 +44,14 @@ void *elfsplit_target_from(const void *site, void *function);
 
 /* Guards every change of a binding, and the gates' state. */
 extern struct mutex elfsplit_mutex;
+
+/* 0 if it cannot be read. */
+static inline unsigned long elfsplit_word_at(unsigned long address)
+{
+	unsigned long word;
+
+	return get_kernel_nofault(word, (unsigned long *)address) ? 0 : word;
+}
 
 /* calibrate.c */
 
@@ -62,6 +71,7 @@ extern struct miscdevice elfsplit_calibrate_device;
 #define ELFSPLIT_FOR_IRQ	BIT(2)
 #define ELFSPLIT_FOR_ALL	BIT(3)
 
+DECLARE_STATIC_KEY_FALSE(__elfsplit_bound);
 DECLARE_PER_CPU(u8, __elfsplit_context);
 /* Written under elfsplit_mutex. */
 extern bool elfsplit_all;

@@ -9,8 +9,6 @@
 /* Any CPU writes whole words here without a lock: each is a good target or matches nothing. */
 unsigned long elfsplit_good_targets[ELFSPLIT_TARGET_SETS][ELFSPLIT_TARGET_WAYS] __aligned(16);
 
-DECLARE_STATIC_KEY_FALSE(__elfsplit_bound);
-
 void elfsplit_forget_targets(void)
 {
 	unsigned int set, way;
@@ -41,10 +39,10 @@ static unsigned long hardened_copy(const struct elfsplit_module *split, unsigned
 	unsigned int i;
 
 	for (i = 0; i < ARRAY_SIZE(paddings); i++) {
-		unsigned long copy = word_at(target - paddings[i] - sizeof(long));
+		unsigned long copy = elfsplit_word_at(target - paddings[i] - sizeof(long));
 		const struct elfsplit_descriptor *descriptor = elfsplit_descriptor_of(split, copy);
 
-		if (descriptor && word_at(copy - paddings[i] - 2 * sizeof(long)) ==
+		if (descriptor && elfsplit_word_at(copy - paddings[i] - 2 * sizeof(long)) ==
 				  (unsigned long)~descriptor->inverted_label)
 			return copy;
 	}

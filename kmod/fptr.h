@@ -3,8 +3,6 @@
 #ifndef ELFSPLIT_FPTR_H
 #define ELFSPLIT_FPTR_H
 
-#include <linux/uaccess.h>
-
 #include "elfsplit.h"
 
 struct verdict {
@@ -21,14 +19,6 @@ struct verdict {
 #define GOOD_FOR_NOW	((struct verdict) { })
 #define BAD(text)	((struct verdict) { .cause = "the pointer " text })
 #define BAD_LOW(target)	((target) < PAGE_SIZE ? BAD("is null") : BAD("leads to user memory"))
-
-/* 0 if it cannot be read. */
-static inline unsigned long word_at(unsigned long address)
-{
-	unsigned long word;
-
-	return get_kernel_nofault(word, (unsigned long *)address) ? 0 : word;
-}
 
 /* fptr.c. The caller holds the RCU read lock. */
 

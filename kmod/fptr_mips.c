@@ -37,15 +37,15 @@ static struct verdict judge_by_symbol(unsigned long target)
 /* Classic BPF filters have no symbol. Their pages hold a size, filler, the code and more filler. */
 static bool is_filter(unsigned long target)
 {
-	unsigned long header = target & PAGE_MASK, size = word_at(header);
+	unsigned long header = target & PAGE_MASK, size = elfsplit_word_at(header);
 	unsigned long address = header + offsetof(struct bpf_binary_header, image);
 
 	if (!size || !PAGE_ALIGNED(size) || !is_vmalloc_addr((void *)header + size - 4) ||
-	    word_at(header + size - 4) != BREAK_BUG)
+	    elfsplit_word_at(header + size - 4) != BREAK_BUG)
 		return false;
-	while (address < target && word_at(address) == BREAK_BUG)
+	while (address < target && elfsplit_word_at(address) == BREAK_BUG)
 		address += 4;
-	return address == target && word_at(target) != BREAK_BUG;
+	return address == target && elfsplit_word_at(target) != BREAK_BUG;
 }
 
 /* Reads only RAM, since a read of a device's registers can have effects. */

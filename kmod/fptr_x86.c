@@ -33,7 +33,7 @@ static noinline struct verdict judge_by_symbol(unsigned long target, bool is_wri
 	sprint_symbol(name, target);
 	if (!strchr(name, '+')) {
 		/* Classic BPF filters and hypercall pages have no symbol. Freed BPF is all int3. */
-		if (is_writable || (u8)word_at(target) == INT3_INSN_OPCODE)
+		if (is_writable || (u8)elfsplit_word_at(target) == INT3_INSN_OPCODE)
 			return BAD("leads to no function");
 		return GOOD_FOR_NOW;
 	}

@@ -14,13 +14,6 @@
 
 #define MAX_FRAMES 4096
 
-static unsigned long word_at(unsigned long address)
-{
-	unsigned long word;
-
-	return get_kernel_nofault(word, (unsigned long *)address) ? 0 : word;
-}
-
 /* The type is one that x86-64 has no use for. */
 static void admit_fresh_stack(struct unwind_state *state)
 {
@@ -70,7 +63,7 @@ static void note_entry(struct elfsplit_frame *frame)
 		frame->handle = (unsigned long *)sp;
 	} else if (returns_to(frame, elfsplit_back_stack) || returns_to(frame, elfsplit_back_stack_args)) {
 		frame->stack = (struct elfsplit_stack_top *)sp;
-		frame->handle = (unsigned long *)word_at(sp);
+		frame->handle = (unsigned long *)elfsplit_word_at(sp);
 	}
 }
 
@@ -93,7 +86,7 @@ noinline void elfsplit_walk_frames(bool (*visit)(const struct elfsplit_frame *fr
 			.sp = state.sp,
 			.has_registers = state.regs,
 			.is_unreliable = unwind_error(&state),
-			.is_hooked = !state.regs && word_at(state.sp - sizeof(long)) != state.ip,
+			.is_hooked = !state.regs && elfsplit_word_at(state.sp - sizeof(long)) != state.ip,
 		};
 
 		admit_fresh_stack(&state);
@@ -104,7 +97,7 @@ noinline void elfsplit_walk_frames(bool (*visit)(const struct elfsplit_frame *fr
 		if (!visit(&frame, data))
 			break;
 		if (frame.handle) {
-			state.ip = word_at((unsigned long)&frame.handle[1]);
+			state.ip = elfsplit_word_at((unsigned long)&frame.handle[1]);
 			state.sp = (unsigned long)&frame.handle[2];
 		} else {
 			state.ip = frame.loaded_address;

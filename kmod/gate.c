@@ -12,8 +12,7 @@
 #include "moving.h"
 
 /* Task, softirq, hardirq and NMI, as interrupt_context_level() numbers them. */
-#define LEVELS		4
-#define MAX_CHECKPOINTS	ELFSPLIT_MAX_CHECKPOINTS
+#define LEVELS 4
 
 /* A poll may also run in a thread, with softirqs off. */
 static const u8 bindings_of_level[LEVELS] = {
@@ -24,7 +23,7 @@ static const u8 bindings_of_level[LEVELS] = {
 };
 
 struct checkpoints {
-	struct elfsplit_checkpoint levels[LEVELS][MAX_CHECKPOINTS];
+	struct elfsplit_checkpoint levels[LEVELS][ELFSPLIT_MAX_CHECKPOINTS];
 };
 
 /*
@@ -60,11 +59,11 @@ DEFINE_PER_CPU(unsigned long, elfsplit_entries);
  */
 static noinline void make_room(struct elfsplit_checkpoint *open)
 {
-	unsigned int victim = MAX_CHECKPOINTS - 1;
+	unsigned int victim = ELFSPLIT_MAX_CHECKPOINTS - 1;
 
 	while (victim && !elfsplit_is_hardened(open[victim].caller - 1))
 		victim--;
-	memmove(&open[victim], &open[victim + 1], (MAX_CHECKPOINTS - 1 - victim) * sizeof(*open));
+	memmove(&open[victim], &open[victim + 1], (ELFSPLIT_MAX_CHECKPOINTS - 1 - victim) * sizeof(*open));
 }
 
 /* An entry has returned unless it is above sp on the same stack, or on one that a fresh stack leads to. */
@@ -94,7 +93,7 @@ static __always_inline bool decide(const struct elfsplit_callee_saved *registers
 	count = raw_cpu_read(elfsplit_checkpoint_counts[level]);
 	while (count && !may_be_open(&open[count - 1], sp, has_arena))
 		count--;
-	if (count < MAX_CHECKPOINTS)
+	if (count < ELFSPLIT_MAX_CHECKPOINTS)
 		count++;
 	else
 		make_room(open);

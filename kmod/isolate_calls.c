@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Calls into an isolated module, out of it, and through its pointers. */
 
-#include "isolation.h"
+#include "isolate_marks.h"
 
 static __always_inline void run(struct elfsplit_call *call, u32 program)
 {

@@ -12,9 +12,8 @@
 #include <linux/blkdev.h>
 #include <linux/jhash.h>
 
+#include "isolate_marks.h"
 #include "writers.h"
-
-#define CONTEXT_MASK (NMI_MASK | HARDIRQ_MASK | SOFTIRQ_OFFSET)
 
 /* Written with interrupts off. It must outlast the frames that a violation gives up. */
 static DEFINE_PER_CPU(char [256], causes);
@@ -52,7 +51,7 @@ static struct elfsplit_entry *failing_entry(void)
 
 	while (entry && entry->call.contract->subject == ELFSPLIT_OF_INSIDE)
 		entry = entry->outer;
-	return entry && !((entry->preempt_count ^ preempt_count()) & CONTEXT_MASK) ? entry : NULL;
+	return entry && !((entry->preempt_count ^ preempt_count()) & ELFSPLIT_INTERRUPT_MASK) ? entry : NULL;
 }
 
 /* I/O that waits in a plug among the frames that are given up. */

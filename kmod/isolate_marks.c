@@ -9,7 +9,7 @@
 
 #include <linux/slab.h>
 
-#include "isolation.h"
+#include "isolate_marks.h"
 
 #define LOCKS 256
 

@@ -6,7 +6,7 @@
 #include <linux/rculist.h>
 #include <linux/slab.h>
 
-#include "isolation.h"
+#include "isolate_marks.h"
 
 #define FORMAT_VERSION 2
 

@@ -6,7 +6,7 @@
 #ifndef ELFSPLIT_ISOLATE_REFERENCES_H
 #define ELFSPLIT_ISOLATE_REFERENCES_H
 
-#include "isolation.h"
+#include "isolate_marks.h"
 
 /*
  * The link may be used anew between these reads. Then a mark at this address is being removed just now,

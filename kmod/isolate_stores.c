@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The stores that the quick check in isolate_write.S has not let pass. */
 
-#include "isolation.h"
+#include "isolate_marks.h"
 
 /* The bits above a store's size. The rewriter's isolate/stores.rs has the same. */
 #define PER_CPU		BIT(16)

@@ -11,6 +11,7 @@
 #include <linux/rculist.h>
 
 #include "isolate_lines.h"
+#include "isolate_marks.h"
 #include "writers.h"
 
 /* The pairs of word and value that the kernel has stored. isolate_words.S sets bits atomically, for good. */

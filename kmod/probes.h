@@ -99,7 +99,7 @@ struct elfsplit_arguments {
 	unsigned long rdi, rsi, rdx, rcx, r8, r9, rax;
 };
 
-struct elfsplit_call {
+struct elfsplit_probed_call {
 	const struct elfsplit_arguments *registers;
 	const unsigned long *stack;
 	u32 caller, callee, shape;
@@ -112,7 +112,7 @@ struct elfsplit_walk;
 #ifdef CONFIG_X86_64
 struct elfsplit_walk __percpu *elfsplit_alloc_walks(void);
 void elfsplit_walk(struct elfsplit_walk __percpu *walks, struct elfsplit_table *table,
-		   const struct elfsplit_call *call, struct elfsplit_probe *counter);
+		   const struct elfsplit_probed_call *call, struct elfsplit_probe *counter);
 #else
 /* There is no BTF, so every shape is 0. A recording only needs a pointer that is not NULL. */
 static inline struct elfsplit_walk __percpu *elfsplit_alloc_walks(void)
@@ -121,7 +121,7 @@ static inline struct elfsplit_walk __percpu *elfsplit_alloc_walks(void)
 }
 
 static inline void elfsplit_walk(struct elfsplit_walk __percpu *walks, struct elfsplit_table *table,
-				 const struct elfsplit_call *call, struct elfsplit_probe *counter)
+				 const struct elfsplit_probed_call *call, struct elfsplit_probe *counter)
 {
 }
 #endif

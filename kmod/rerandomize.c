@@ -15,6 +15,7 @@
 #define SLOW_POLL_MS	100
 #define TELL_AFTER	(10 * HZ)
 
+/* No lock: sysfs writes it whole, and then wakes the thread. */
 unsigned int elfsplit_rerandomize_ms;
 /* For each module. Written by the thread alone. */
 unsigned long elfsplit_moves, elfsplit_failed_moves;

@@ -83,9 +83,12 @@ int __init elfsplit_symbols_init(void)
 	static_call_update(elfsplit_task_dead, make_task_dead);
 
 	/* Bindings put kprobes on these. */
-	if (IS_ERR(probe_function(elfsplit_poll_name)))
+	if (IS_ERR(probe_function(elfsplit_poll_name))) {
 		elfsplit_poll_name = "__napi_poll";
-	if (!elfsplit_find_function(elfsplit_poll_name) || !elfsplit_find_function("commit_creds"))
+		if (!elfsplit_find_function(elfsplit_poll_name))
+			return -ENOENT;
+	}
+	if (!elfsplit_find_function("commit_creds"))
 		return -ENOENT;
 	for_each_kernel_tracepoint(note_tracepoint, NULL);
 	for (i = 0; i < ELFSPLIT_TRACEPOINTS; i++) {

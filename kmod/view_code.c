@@ -36,7 +36,7 @@ static bool decode(struct insn *insn, unsigned long address, unsigned long end)
 }
 
 static void complete_function(const struct elfsplit_text *text, const struct elfsplit_routine *function,
-		     unsigned long *kept)
+			      unsigned long *kept)
 {
 	const unsigned long start = function->start - text->start, end = function->end - text->start;
 	unsigned long at;

@@ -51,7 +51,7 @@ long elfsplit_poke_text(long write, long address, long source, long size)
 	long result;
 
 	make_room(address, address + size);
-	/* The lock turns interrupts off too, but does not tell lockdep, which the kernel's function asks. */
+	/* The kernel's function asks lockdep whether interrupts are off, and the lock does not tell it. */
 	local_irq_save(flags);
 	locked = elfsplit_lock_views();
 	result = elfsplit_call(TEXT_POKE, write, address, source, size);

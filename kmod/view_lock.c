@@ -33,6 +33,10 @@ static void obey(void)
 	sync_core();
 }
 
+/*
+ * Turns interrupts off without telling lockdep, whose code may be masked. A holder that calls a
+ * function which asks lockdep must tell it first, as elfsplit_poke_text() and the trap do.
+ */
 struct elfsplit_locked elfsplit_lock_views(void)
 {
 	struct elfsplit_locked locked = { .irq_flags = native_save_fl() };

@@ -81,9 +81,9 @@ static bool release_frame(struct elfsplit_origin *frame)
 	if (!prologue.size || base < frame->sp || base >= ALIGN(frame->sp, THREAD_SIZE) - prologue.size)
 		return false;
 	if (prologue.ra_offset)
-		frame->ra = word_at(base + prologue.ra_offset);
+		frame->ra = elfsplit_word_at(base + prologue.ra_offset);
 	if (prologue.s8_offset)
-		frame->s8 = word_at(base + prologue.s8_offset);
+		frame->s8 = elfsplit_word_at(base + prologue.s8_offset);
 	frame->sp = base + prologue.size;
 	return true;
 }

@@ -221,7 +221,7 @@ static void forget_objects(struct elfsplit_walk *walk)
 
 /* Adds a call's bytes to its counter. Interrupts are off. */
 void elfsplit_walk(struct elfsplit_walk __percpu *walks, struct elfsplit_table *table,
-		   const struct elfsplit_call *call, struct elfsplit_probe *counter)
+		   const struct elfsplit_probed_call *call, struct elfsplit_probe *counter)
 {
 	const struct elfsplit_shape *shapes = elfsplit_part(table, shapes, void);
 	const struct holder arguments = { (unsigned long)call->registers, call->stack };

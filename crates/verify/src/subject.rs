@@ -1,7 +1,7 @@
 //! The two files, read and paired.
 
 use crate::checks::linking::Stubs;
-use crate::descriptor::Descriptor;
+use crate::descriptor::{self, Descriptor};
 use crate::elf::{self, Elf, Place};
 use crate::exports::Exports;
 use crate::isolation::Isolation;
@@ -47,7 +47,8 @@ impl<'a> Subject<'a> {
             |bytes, side| elf::read(bytes).map_err(|cause| Error::Unreadable { side, cause });
         let original = read(original, Side::Original)?;
         let output = read(rewritten, Side::Rewritten)?;
-        if original.find(".discard.split_crossings").and(output.find(".elfsplit")).is_some() {
+        if original.find(".discard.split_crossings").and(output.find(descriptor::SECTION)).is_some()
+        {
             return Err(Error::WholeKernel);
         }
         if output.find(".elfsplit.carve").is_some() {

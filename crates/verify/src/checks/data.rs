@@ -1,6 +1,6 @@
 //! Data keeps its bytes, and its pointers to code lead to the base copy.
 
-use super::{annotations, crossings, first_difference, imports, references};
+use super::{crossings, first_difference, imports, objtool_notes, references};
 use crate::elf::{Place, Section};
 use crate::original::Role;
 use crate::report::Report;
@@ -30,8 +30,8 @@ pub fn check<'a>(subject: &Subject<'a>, layout: &Layout<'a>, report: &mut Report
         {
             continue;
         }
-        if subject.pic.is_none() && annotations::is_list(subject, old_index) {
-            annotations::check(subject, layout, old_index, new_index, report);
+        if subject.pic.is_none() && objtool_notes::is_list(subject, old_index) {
+            objtool_notes::check(subject, layout, old_index, new_index, report);
             continue;
         }
         let new = &subject.output.sections[new_index];

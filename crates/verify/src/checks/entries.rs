@@ -5,7 +5,7 @@
 use goblin::elf::sym::{STB_LOCAL, STB_WEAK};
 
 use crate::Violation;
-use crate::original::{Link, Piece, PieceKind, Program, Role, Spot};
+use crate::original::{Link, PieceKind, Program, Role, Spot, TRAMPOLINES};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::walk::Layout;
@@ -65,14 +65,13 @@ fn follow(program: &Program, layout: &Layout, link: &Link, uses: &mut [Use], rep
 pub(super) fn reason_to_leave_alone(program: &Program, index: usize) -> Option<&'static str> {
     let piece = &program.pieces[index];
     let section = program.elf.sections[piece.start.section].name;
-    let run_into = |previous: &Piece| previous.runs_on && previous.end == piece.start;
     if section.starts_with(".init") || section.starts_with(".exit") {
         Some("it is init or exit code")
     } else if section == ".noinstr.text" {
         Some("it runs where no instrumentation may")
-    } else if section == ".static_call.text" {
+    } else if section == TRAMPOLINES {
         Some("the kernel patches this trampoline")
-    } else if piece.runs_on || program.pieces[..index].last().is_some_and(run_into) {
+    } else if program.is_glued(index) {
         Some("control runs from one piece of code into the next")
     } else {
         None
@@ -90,7 +89,7 @@ pub(super) fn check_arrays(program: &Program, layout: &Layout, uses: &[Use], rep
         // What the compiler made for tracing is in no array.
         let is_bare = piece.kind == PieceKind::Function
             && piece.start == piece.entry
-            && !program.body_of(piece).1;
+            && !program.is_traced(piece);
         let is_local = |&symbol: &usize| program.elf.symbols[symbol].binding() == STB_LOCAL;
         let is_element = is_bare && !uses[index].named && piece.symbols.iter().all(is_local);
         match first {

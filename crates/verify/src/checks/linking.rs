@@ -151,7 +151,9 @@ fn check_groups(subject: &Subject, layout: &Layout, report: &mut Report) {
     let mut gates = subject.additions(Table::JumpLabels);
     let mut probes = subject.additions(Table::Exceptions);
     let gates = layout.gates.iter().flatten().filter_map(|&gate| gates.claim(gate));
-    for entry in gates.chain(layout.probes.iter().filter_map(|probe| probes.claim(probe.place))) {
+    for entry in
+        gates.chain(layout.stack_probes.iter().filter_map(|probe| probes.claim(probe.place)))
+    {
         if output.discardable_with(entry.place.section)
             != output.discardable_with(entry.site.section)
         {

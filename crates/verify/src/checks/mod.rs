@@ -1,6 +1,5 @@
 //! The checks around the walk. Each file proves one property.
 
-pub mod annotations;
 pub mod confinement;
 pub mod coverage;
 pub mod crossings;
@@ -11,6 +10,7 @@ pub mod flags;
 pub mod imports;
 pub mod labels;
 pub mod linking;
+pub mod objtool_notes;
 pub mod orc;
 pub mod pic;
 pub mod probe_table;

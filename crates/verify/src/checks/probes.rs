@@ -4,16 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use crate::Violation;
 use crate::elf::{Place, Target};
-use crate::original::{PieceKind, Program, Spot};
+use crate::original::{NOINSTR, PieceKind, Program, Spot, TRAMPOLINES};
 use crate::probe_table::{KERNEL, Part, ProbeTable, flag};
 use crate::report::Report;
 use crate::subject::Subject;
 use crate::tables::Table;
 use crate::walk::{CopyKind, CountingProbe, Layout, Stand};
-use crate::x86::{Flow, Via};
-
-const TRAMPOLINES: &str = ".static_call.text";
-const RETURN_THUNK: Target = Target::Import("__x86_return_thunk", 0);
+use crate::x86::{Flow, RETURN_THUNK, Via};
 
 pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     let Some(table) = &subject.probe_table else { return };
@@ -50,6 +47,25 @@ pub struct Numbers {
 }
 
 impl Numbers {
+    /// Each target of the table is one of the functions' `entries`, and has a number of its own.
+    pub fn check_targets<'a>(
+        &mut self,
+        table: &ProbeTable,
+        mut entries: HashMap<Place, usize>,
+        pointer_at: impl Fn(Place) -> Option<Target<'a>>,
+        report: &mut Report,
+    ) {
+        for item in table.items(Part::Targets) {
+            let address = pointer_at(item.place).and_then(Target::place);
+            let fault = match address.and_then(|address| entries.remove(&address)) {
+                None => "a target is no function's entry, or is listed twice",
+                function if self.agree(function, item.words::<3>()[2]) => continue,
+                _ => "two targets have one number",
+            };
+            report.add(item.place, Violation::BadProbeTable(fault));
+        }
+    }
+
     /// Whether `end` can have this number: no function has two, and no two share one.
     pub fn agree(&mut self, end: End, number: u32) -> bool {
         let Some(function) = end else { return number == KERNEL };
@@ -82,22 +98,15 @@ impl Checker<'_, '_> {
         table: &ProbeTable,
         report: &mut Report,
     ) {
-        let mut entries: HashMap<Place, usize> = (self.program.pieces.iter().enumerate())
+        let entries: HashMap<Place, usize> = (self.program.pieces.iter().enumerate())
             .filter(|(_, piece)| piece.kind == PieceKind::Function)
             .filter_map(|(index, piece)| {
                 let entry = Spot::In(piece.entry_insn, 0);
                 Some((layout.landing(self.program, CopyKind::Base, entry)?, index))
             })
             .collect();
-        for item in table.items(Part::Targets) {
-            let address = subject.output.pointer_at(item.place).and_then(Target::place);
-            let fault = match address.and_then(|address| entries.remove(&address)) {
-                None => "a target is no function's entry, or is listed twice",
-                function if self.numbers.agree(function, item.words::<3>()[2]) => continue,
-                _ => "two targets have one number",
-            };
-            report.add(item.place, Violation::BadProbeTable(fault));
-        }
+        let pointer_at = |place| subject.output.pointer_at(place);
+        self.numbers.check_targets(table, entries, pointer_at, report);
     }
 
     fn check_probe(&mut self, probe: &CountingProbe) -> Result<(), Violation> {
@@ -157,9 +166,7 @@ impl Checker<'_, '_> {
     fn obstacle(&self, insn: usize) -> Option<&'static str> {
         let (program, piece) = (self.program, self.program.piece_of(insn));
         match program.elf.sections[piece.start.section].name {
-            ".noinstr.text" | ".entry.text" | ".kprobes.text" | ".cpuidle.text" => {
-                Some("this code runs where no instrumentation may")
-            }
+            name if NOINSTR.contains(&name) => Some("this code runs where no instrumentation may"),
             TRAMPOLINES => Some("the kernel patches this trampoline"),
             _ if piece.kind == PieceKind::Fragment => Some("it is inside an alternative"),
             _ if program.pieces[piece.family].kind != PieceKind::Function => {

@@ -247,7 +247,7 @@ impl<'c, 'a> Checker<'c, 'a> {
     /// Each probe faults to a stub of its piece, where the unwinder sees the probe's frame.
     fn check_probes(&mut self) {
         let Subject { output, output_orc, .. } = self.subject;
-        for probe in &self.layout.probes {
+        for probe in &self.layout.stack_probes {
             let Some(entry) = self.claim(probe.place) else { continue };
             let stub = entry.destination(output).filter(|stub| {
                 probe.stubs.contains(stub)

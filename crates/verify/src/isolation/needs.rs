@@ -58,7 +58,7 @@ impl Needs {
         let mut families = vec![Family::default(); program.pieces.len()];
         for piece in &program.pieces {
             let family = &mut families[piece.family];
-            family.is_traced |= piece.kind == PieceKind::Function && program.body_of(piece).1;
+            family.is_traced |= piece.kind == PieceKind::Function && program.is_traced(piece);
             family.uses_shadow_stack |= (duties[piece.insns.clone()].iter())
                 .any(|duty| !matches!(duty, Duty::Nothing | Duty::ProvenStore | Duty::Exit));
             family.names_r11 =

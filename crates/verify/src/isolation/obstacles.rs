@@ -4,12 +4,12 @@ use goblin::elf::sym::STB_LOCAL;
 
 use super::needs::{Duty, Needs};
 use crate::elf::{Place, Target};
-use crate::original::{Link, Piece, PieceKind, Program, REPLACEMENTS, Role, Spot};
+use crate::original::{
+    Link, NOINSTR, Piece, PieceKind, Program, REPLACEMENTS, Role, Spot, TRAMPOLINES,
+};
 use crate::tables::{Entry, Table};
 use crate::x86::{self, Flow};
 
-const NOINSTR: [&str; 4] = [".noinstr.text", ".entry.text", ".kprobes.text", ".cpuidle.text"];
-const TRAMPOLINES: &str = ".static_call.text";
 const UNUSUAL_EXIT: &str = "it has an exit at which the shadow stack cannot be checked";
 
 /// For each piece that is the head of a family, the first obstacle and its place.
@@ -37,7 +37,7 @@ pub fn find_obstacles(program: &Program, needs: &Needs) -> Vec<Option<(Place, &'
 /// it is, and it has no check that would need a principal.
 pub fn may_lack_entry_stub(program: &Program, needs: &Needs, index: usize) -> bool {
     let piece = &program.pieces[index];
-    let is_bare = |it: &Piece| it.start == it.entry && !program.body_of(it).1;
+    let is_bare = |it: &Piece| it.start == it.entry && !program.is_traced(it);
     let is_local = |&symbol: &usize| program.elf.symbols[symbol].binding() == STB_LOCAL;
     let is_element = |it: &Piece| {
         it.kind == PieceKind::Function
@@ -48,14 +48,8 @@ pub fn may_lack_entry_stub(program: &Program, needs: &Needs, index: usize) -> bo
     let next = program.pieces.get(index + 1).filter(|it| it.start.section == piece.start.section);
     !needs.families[index].uses_shadow_stack
         && (program.elf.sections[piece.start.section].name == TRAMPOLINES
-            || is_glued(program, index)
+            || program.is_glued(index)
             || is_bare(piece) && next.is_some_and(is_element))
-}
-
-fn is_glued(program: &Program, index: usize) -> bool {
-    let piece = &program.pieces[index];
-    let runs_into = |previous: &Piece| previous.runs_on && previous.end == piece.start;
-    piece.runs_on || program.pieces[..index].last().is_some_and(runs_into)
 }
 
 struct Finder<'f, 'a> {
@@ -96,7 +90,7 @@ impl Finder<'_, '_> {
             None
         } else if program.pieces[piece.family].kind != PieceKind::Function {
             Some("it is in no function")
-        } else if is_glued(program, index) {
+        } else if program.is_glued(index) {
             Some("control runs from one piece of code into the next")
         } else if piece.kind == PieceKind::Function && !has_usual_entry() {
             Some("it has an entry at which the shadow stack cannot be written")
@@ -144,7 +138,7 @@ impl Finder<'_, '_> {
         let program = self.program;
         let state = program.orc.state_at(program.place_of(insn));
         let returns = program.insns[insn].decoded.flow == Flow::Return
-            || program.target_of(insn) == Some(Target::Import("__x86_return_thunk", 0));
+            || program.target_of(insn) == Some(x86::RETURN_THUNK);
         returns && state.base() == Some(x86::RSP) && !state.has_only_return_address()
     }
 

@@ -13,7 +13,7 @@ use std::ops::Range;
 pub use families::hardened_name;
 pub use jump_tables::JumpTables;
 pub use links::{Link, Marks, Role};
-pub use pieces::REPLACEMENTS;
+pub use pieces::{NOINSTR, REPLACEMENTS, TRAMPOLINES};
 
 use crate::elf::{Elf, FieldKind, Place, Reloc, Target};
 use crate::orc::Orc;
@@ -205,6 +205,18 @@ impl<'a> Program<'a> {
             && self.bytes_of(next)[0] == x86::CALL
             && self.target_of(next) == Some(Target::Import("__fentry__", 0));
         (next + usize::from(traced), traced)
+    }
+
+    /// Whether the piece begins with `call __fentry__`, and so is compiled code.
+    pub fn is_traced(&self, piece: &Piece) -> bool {
+        self.body_of(piece).1
+    }
+
+    /// Whether control runs off the end of the piece, or into it from the one before.
+    pub fn is_glued(&self, index: usize) -> bool {
+        let piece = &self.pieces[index];
+        let runs_into = |previous: &Piece| previous.runs_on && previous.end == piece.start;
+        piece.runs_on || self.pieces[..index].last().is_some_and(runs_into)
     }
 
     /// Whether the instruction is where callers enter a function.

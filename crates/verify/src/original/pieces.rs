@@ -11,6 +11,10 @@ use crate::x86::{self, Decoded, Decoder, Flow, Stream, Via};
 use crate::{Error, Violation, descriptor};
 
 pub const REPLACEMENTS: &str = ".altinstr_replacement";
+/// The section of the static calls' trampolines, which the kernel patches.
+pub const TRAMPOLINES: &str = ".static_call.text";
+/// The sections whose code runs where no instrumentation may.
+pub const NOINSTR: [&str; 4] = [".noinstr.text", ".entry.text", ".kprobes.text", ".cpuidle.text"];
 const AUXILIARY: &str = ".altinstr_aux";
 
 /// What symbols and tables say about one section. Each list is sorted.

@@ -42,7 +42,7 @@ impl Program<'_> {
     /// Whether it is enough to clear the words at these offsets, of the frame that `decrement` takes.
     pub fn writes_before_reading(&self, decrement: usize, size: u32, cleared: &[u32]) -> bool {
         let (piece, size) = (self.piece_of(decrement), size as usize);
-        let is_compiled = self.body_of(&self.pieces[piece.family]).1;
+        let is_compiled = self.is_traced(&self.pieces[piece.family]);
         if size > MAX_FRAME || !is_compiled || decrement + 1 == piece.insns.end {
             return false;
         }

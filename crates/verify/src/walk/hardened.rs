@@ -96,7 +96,7 @@ impl Reader<'_, '_> {
     fn read_hardened(&mut self) -> Step<Place> {
         let is_function = self.piece.kind == PieceKind::Function;
         let (body, traced) = self.program.body_of(self.piece);
-        let first_probe = self.layout.probes.len();
+        let first_probe = self.layout.stack_probes.len();
         // The entry check covers the instructions of the prologue.
         let mut prologue = body..body;
         for insn in self.piece.insns.clone() {

@@ -14,7 +14,6 @@ use crate::original::Role;
 use crate::probe_table::{KERNEL, ProbeTable, Record, flag};
 use crate::x86::{self, Flow, Via};
 
-const PUSH_IMMEDIATE: u8 = 0x68;
 const PUSH_IMMEDIATE_BYTES: usize = 5;
 const PUSH_REGISTER: u8 = 0x50;
 const REX_B: u8 = 0x41;
@@ -74,7 +73,7 @@ impl<'a> Reader<'_, 'a> {
     /// The record that is pushed `ahead` bytes from the cursor. The original cannot name the table,
     /// so such a push is always a probe's.
     fn peek_record(&self, table: &ProbeTable, ahead: usize) -> Step<Option<Record>> {
-        if self.bytes.get(ahead) != Some(&PUSH_IMMEDIATE) {
+        if self.bytes.get(ahead) != Some(&x86::PUSH_IMMEDIATE) {
             return Ok(None);
         }
         let Some(reloc) = self.relocs_within(ahead + PUSH_IMMEDIATE_BYTES).last() else {

@@ -11,11 +11,6 @@ use crate::subject::Subject;
 use crate::x86::{self, Encoding, Flow, Store, Via, Write, map};
 use crate::{Check, Violation};
 
-const PUSH_R11: &[u8] = &[0x41, 0x53];
-const POP_R11: &[u8] = &[0x41, 0x5b];
-const PUSH_IMMEDIATE: u8 = 0x68;
-/// `lea 8(%rsp), %rsp`
-const DROP_WORD: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 0x08];
 const LEA: (u8, u8) = (map::PLAIN, 0x8d);
 /// REX for 64 bits and `%r11` in the middle field of ModRM.
 const REX_INTO_R11: u8 = 0x4c;
@@ -102,14 +97,14 @@ impl Reader<'_, '_> {
         let unwind = |pushed| Unwind::Inserted(like, pushed);
         let saves_flags = self.take(x86::PUSHF, unwind(0)).is_some();
         let above_r11 = 8 * u8::from(saves_flags);
-        let saves_r11 = self.take(PUSH_R11, unwind(above_r11)).is_some();
+        let saves_r11 = self.take(x86::PUSH_R11, unwind(above_r11)).is_some();
         let pushed = above_r11 + 8 * u8::from(saves_r11);
 
         self.take_address(insn, &store, pushed).ok_or(MISSING)?;
         let how = how(&store, self.program.marks[insn].may_fault);
         self.take_write_call(how, like, pushed).ok_or(MISSING)?;
         if saves_r11 {
-            self.take(POP_R11, unwind(pushed)).ok_or(MISSING)?;
+            self.take(x86::POP_R11, unwind(pushed)).ok_or(MISSING)?;
         } else if !r11_is_free {
             return Err(Violation::RegisterClobbered);
         }
@@ -160,9 +155,9 @@ impl Reader<'_, '_> {
         if let 1 | 2 | 4 | 8 = how {
             return self.take_call(routine::WRITE[how.ilog2() as usize], unwind(0));
         }
-        self.take(&[&[PUSH_IMMEDIATE][..], &how.to_le_bytes()].concat(), unwind(0))?;
+        self.take(&[&[x86::PUSH_IMMEDIATE][..], &how.to_le_bytes()].concat(), unwind(0))?;
         self.take_call(routine::WRITE_ANY, unwind(8))?;
-        self.take(DROP_WORD, unwind(8))
+        self.take(x86::DROP_WORD, unwind(8))
     }
 
     /// Moves over `mov TARGET, %r11` and the branch to the routine, which stand for the instruction.

@@ -14,11 +14,9 @@ use crate::x86;
 
 const ALIGNMENT: i64 = 16;
 const PADDING: [u8; 16] = [0x90; 16];
-/// `mov $…, %r11`, `mov $…, %rdx`, `push $…` and `lea 8(%rsp), %rsp`.
+/// `mov $…, %r11` and `mov $…, %rdx`.
 const MOV_TO_R11: &[u8] = &[0x49, 0xc7, 0xc3];
 const MOV_TO_RDX: &[u8] = &[0x48, 0xc7, 0xc2];
-const PUSH: &[u8] = &[0x68];
-const DROP_WORD: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 0x08];
 
 /// The stubs that were read.
 #[derive(Default)]
@@ -102,11 +100,12 @@ impl<'a> Cursor<'_, 'a> {
         let own = Target::Defined(contract.place, None);
         let is_import = matches!(contract.party, Party::Import(_));
         if is_import && contract.after.is_none() {
-            (self.take_field(PUSH, FieldKind::Absolute32Signed, 0)? == own).then_some(())?;
+            (self.take_field(&[x86::PUSH_IMMEDIATE], FieldKind::Absolute32Signed, 0)? == own)
+                .then_some(())?;
             self.layout.inserted_calls.push(self.here);
             let called = self.take_field(&[x86::CALL], FieldKind::Relative32, 8)?;
             (called == Target::Import(routine::BEFORE, 0)).then_some(())?;
-            self.take(DROP_WORD, Some(8))?;
+            self.take(x86::DROP_WORD, Some(8))?;
         } else {
             (self.take_field(MOV_TO_R11, FieldKind::Absolute32Signed, 0)? == own).then_some(())?;
             let routine = if is_import { routine::AROUND } else { routine::ENTRY };

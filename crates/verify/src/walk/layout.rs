@@ -78,7 +78,7 @@ pub struct Span {
 }
 
 /// A probe of the stack, which needs an exception entry.
-pub struct Probe {
+pub struct StackProbe {
     pub place: Place,
     /// The stubs of its piece.
     pub stubs: Range<Place>,
@@ -101,7 +101,7 @@ pub struct Layout<'a> {
     pub references: Vec<Reference<'a>>,
     /// In the order of their places, once the walk is over.
     pub spans: Vec<Span>,
-    pub probes: Vec<Probe>,
+    pub stack_probes: Vec<StackProbe>,
     /// The probes of an instrumented file.
     pub counting_probes: Vec<CountingProbe>,
     /// For each piece, whether an isolated module lists its family as left alone.
@@ -132,7 +132,7 @@ impl<'a> Layout<'a> {
             gates: vec![None; program.pieces.len()],
             references: Vec::new(),
             spans: Vec::new(),
-            probes: Vec::new(),
+            stack_probes: Vec::new(),
             counting_probes: Vec::new(),
             left_alone: vec![false; program.pieces.len()],
             stubs: Stubs::default(),

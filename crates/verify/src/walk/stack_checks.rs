@@ -1,7 +1,7 @@
 //! Reads the checks that come before the stack grows, and the stubs of their probes.
 
 use super::imports;
-use super::layout::{Probe, Unwind};
+use super::layout::{StackProbe, Unwind};
 use super::reader::{Reader, Step};
 use crate::elf::Place;
 use crate::x86::{self, Flow, StackEffect};
@@ -9,12 +9,10 @@ use crate::{Check, Violation};
 
 const PAGE: u64 = 4096;
 /// The bytes that a check leaves for pushes, calls and interrupts.
-const MARGIN: u64 = 3072;
+pub(super) const MARGIN: u64 = 3072;
 /// `test %eax, …(%rsp)` and `push …(%rsp)`, before their displacement.
-const TEST_PROBE: [u8; 3] = [0x85, 0x84, 0x24];
-const PUSH_PROBE: [u8; 3] = [0xff, 0xb4, 0x24];
-/// `lea 8(%rsp), %rsp`
-const DROP_WORD: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 0x08];
+pub(super) const TEST_PROBE: [u8; 3] = [0x85, 0x84, 0x24];
+pub(super) const PUSH_PROBE: [u8; 3] = [0xff, 0xb4, 0x24];
 const PUSH_ZERO: &[u8] = &[0x6a, 0x00];
 const MISSING: Violation = Violation::MissingCheck(Check::Stack);
 
@@ -85,7 +83,7 @@ impl Reader<'_, '_> {
             let like = self.program.place_of(insn);
             if self.take_probe(TEST_PROBE, depth, Unwind::Inserted(like, 0)).is_none() {
                 self.take_probe(PUSH_PROBE, depth, Unwind::Inserted(like, 0))?;
-                self.take(DROP_WORD, Unwind::Inserted(like, 8))?;
+                self.take(x86::DROP_WORD, Unwind::Inserted(like, 8))?;
             } else if !flags_dead {
                 self.layout.flag_writes.push((place, insn));
             }
@@ -98,7 +96,7 @@ impl Reader<'_, '_> {
         let [d, e, f, g] = (-i32::try_from(depth).ok()?).to_le_bytes();
         let place = self.here;
         self.take(&[a, b, c, d, e, f, g], unwind)?;
-        self.layout.probes.push(Probe { place, stubs: place..place });
+        self.layout.stack_probes.push(StackProbe { place, stubs: place..place });
         Some(())
     }
 
@@ -107,7 +105,7 @@ impl Reader<'_, '_> {
         let push = [0x41, 0x50 | register & 7];
         self.take(&push[usize::from(register < 8)..], Unwind::Inserted(like, 0))?;
         self.take_call(routine, Unwind::Inserted(like, 8))?;
-        self.take(DROP_WORD, Unwind::Inserted(like, 8))?;
+        self.take(x86::DROP_WORD, Unwind::Inserted(like, 8))?;
         self.layout.checks += 1;
         Some(())
     }
@@ -131,7 +129,7 @@ impl Reader<'_, '_> {
 
     /// Moves over the stubs of the piece's probes, which start at `first_probe`.
     pub fn take_stubs(&mut self, first_probe: usize) -> Step {
-        if first_probe == self.layout.probes.len() {
+        if first_probe == self.layout.stack_probes.len() {
             return Ok(());
         }
         self.take_separator().ok_or(MISSING)?;
@@ -145,7 +143,7 @@ impl Reader<'_, '_> {
         if self.here == start {
             return Err(MISSING);
         }
-        for probe in &mut self.layout.probes[first_probe..] {
+        for probe in &mut self.layout.stack_probes[first_probe..] {
             probe.stubs = start..self.here;
         }
         self.take(&[x86::INT3], Unwind::Unknown).ok_or(MISSING)

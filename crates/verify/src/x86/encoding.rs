@@ -81,6 +81,25 @@ impl<'a> Encoding<'a> {
         self.rex & 8 != 0
     }
 
+    /// The bytes of an operand that is no single byte.
+    pub fn operand_size(&self) -> u16 {
+        match (self.is_64_bit(), self.prefixes.contains(&0x66)) {
+            (true, _) => 8,
+            (false, true) => 2,
+            (false, false) => 4,
+        }
+    }
+
+    /// The prefix that is a part of the opcode, or 0.
+    pub fn selector(&self) -> u8 {
+        match *self.vector_prefix() {
+            [0x62, _, bits, _] | [.., bits] => [0, 0x66, 0xf3, 0xf2][usize::from(bits & 3)],
+            [] => (self.prefixes.iter().copied().rfind(|&prefix| matches!(prefix, 0xf2 | 0xf3)))
+                .or(self.prefixes.contains(&0x66).then_some(0x66))
+                .unwrap_or(0),
+        }
+    }
+
     /// The ModRM byte, if the opcode takes one.
     pub fn modrm(&self) -> Option<u8> {
         let present = match (self.map, self.opcode) {

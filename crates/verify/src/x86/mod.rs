@@ -19,6 +19,8 @@ pub use registers::{Uses, may_name};
 pub use stack::StackEffect;
 pub use stores::{Store, Write};
 
+use crate::elf::Target;
+
 pub const RSP: u8 = 4;
 pub const RBP: u8 = 5;
 pub const RDI: u8 = 7;
@@ -36,14 +38,22 @@ pub const RET: u8 = 0xc3;
 pub const CALL: u8 = 0xe8;
 pub const JMP: u8 = 0xe9;
 pub const SHORT_JMP: u8 = 0xeb;
+pub const PUSH_IMMEDIATE: u8 = 0x68;
 pub const JE: u8 = 0x74;
 pub const JNE: u8 = 0x75;
 pub const JBE: u8 = 0x76;
 pub const PUSHF: &[u8] = &[0x9c];
 pub const POPF: &[u8] = &[0x9d];
+pub const PUSH_R11: &[u8] = &[0x41, 0x53];
+pub const POP_R11: &[u8] = &[0x41, 0x5b];
+/// `lea 8(%rsp), %rsp`
+pub const DROP_WORD: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 0x08];
 pub const ENDBR: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 pub const NOP2: &[u8] = &[0x66, 0x90];
 pub const NOP5: &[u8] = &[0x0f, 0x1f, 0x44, 0x00, 0x00];
+
+/// Where compiled code jumps in place of a `ret`.
+pub const RETURN_THUNK: Target = Target::Import("__x86_return_thunk", 0);
 
 /// The register that a retpoline thunk of this name branches through.
 pub fn thunk_register(name: &str) -> Option<u8> {

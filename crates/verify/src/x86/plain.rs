@@ -1,7 +1,6 @@
 //! The everyday instructions, which use no memory but their operand and a word that they push or pop.
 
 use super::encoding::{Encoding, map};
-use super::stores::operand_size;
 
 /// What such an instruction does with its memory operand, if it has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +15,7 @@ pub enum Plain {
 
 impl Plain {
     pub fn of(encoding: &Encoding) -> Option<Plain> {
-        let full = operand_size(encoding);
+        let full = encoding.operand_size();
         let size = if encoding.opcode & 1 == 0 { 1 } else { full };
         let extension = encoding.extension().unwrap_or(0);
         Some(match (encoding.scalar()?, extension) {

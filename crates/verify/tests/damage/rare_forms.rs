@@ -3,15 +3,10 @@
 use guest::Series;
 use verify::{Check, Violation};
 
-use crate::image::Image;
 use crate::sample::{Sample, assemble, seeded};
 
 fn sample() -> Sample {
-    let original = assemble("rare_forms");
-    let output = Image::parse(elfsplit::split(&original, &seeded()).unwrap().bytes);
-    let sample = Sample { series: Series::V6_1, original: Image::parse(original), output };
-    assert_eq!(sample.verdict().findings, []);
-    sample
+    Sample::split(Series::V6_1, assemble("rare_forms"), &seeded())
 }
 
 #[test]
@@ -53,6 +48,13 @@ fn a_gate_that_overwrites_live_flags_is_found() {
         adds.into_iter().for_each(|add| image.write(add.plus(2), &[0xd0]));
     }
     assert_eq!(sample.finding(Violation::FlagsClobbered).place.name, "ignores_flags");
+}
+
+#[test]
+fn a_double_shift_ends_the_life_of_the_flags_only_if_it_shifts() {
+    let sample = Sample::split(Series::V6_1, assemble("double_shift"), &seeded());
+    let by_zero = sample.misread(&[0x48, 0x0f, 0xa4, 0xf7, 3], &[0x48, 0x0f, 0xa4, 0xf7, 0]);
+    by_zero.finding(Violation::FlagsClobbered);
 }
 
 #[test]

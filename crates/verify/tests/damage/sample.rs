@@ -82,11 +82,12 @@ pub struct Sample {
 
 impl Sample {
     pub fn new(series: Series, name: &str, options: &SplitOptions) -> Sample {
-        let original = stock(series, name);
-        let output = Image::parse(elfsplit::split(&original, options).unwrap().bytes);
-        let sample = Sample { series, original: Image::parse(original), output };
-        assert_eq!(sample.verdict().findings, [], "{name} of {series}, undamaged");
-        sample
+        Sample::split(series, stock(series, name), options)
+    }
+
+    pub fn split(series: Series, original: Vec<u8>, options: &SplitOptions) -> Sample {
+        let output = elfsplit::split(&original, options).unwrap().bytes;
+        Sample::passing(series, original, output)
     }
 
     pub fn instrumented(series: Series, original: Vec<u8>) -> Sample {

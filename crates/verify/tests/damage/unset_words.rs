@@ -3,7 +3,6 @@
 use guest::Series;
 use verify::{Check, Violation};
 
-use crate::image::Image;
 use crate::sample::{Sample, assemble, seeded};
 
 const DECREMENT: [u8; 4] = [0x48, 0x83, 0xec, 0x18];
@@ -11,10 +10,7 @@ const CLEAR_MIDDLE: [u8; 9] = [0x48, 0xc7, 0x44, 0x24, 0x08, 0, 0, 0, 0];
 
 #[test]
 fn each_word_that_may_be_read_is_cleared_and_is_missed_if_it_is_not() {
-    let original = assemble("unset_words");
-    let output = Image::parse(elfsplit::split(&original, &seeded()).unwrap().bytes);
-    let sample = Sample { series: Series::V6_1, original: Image::parse(original), output };
-    assert_eq!(sample.verdict().findings, []);
+    let sample = Sample::split(Series::V6_1, assemble("unset_words"), &seeded());
     let copies: Vec<_> =
         sample.output.symbols.iter().filter(|it| it.name.ends_with("__hdn")).collect();
     let copies: Vec<_> = copies.into_iter().filter(|it| it.name != "other__hdn").collect();

@@ -41,7 +41,7 @@ pub fn check(subject: &Subject, pic: &PicDescriptor, layout: &Layout, report: &m
 
     let globals_are_open = program.elf.find(".BTF_ids").is_some();
     for (index, piece) in program.pieces.iter().enumerate().filter(|&(it, _)| layout.moves(it)) {
-        let is_assembly = piece.kind == PieceKind::Function && !program.body_of(piece).1;
+        let is_assembly = piece.kind == PieceKind::Function && !program.is_traced(piece);
         let private_caller = (pic.movement.rerandomize && is_assembly && uses[index].from_outside)
             .then_some("fixed code may call it with %r10, %r11 or the flags in use");
         if let Some(reason) = entries::reason_to_leave_alone(program, index).or(private_caller) {
@@ -76,7 +76,7 @@ fn is_harmless(program: &Program, link: &Link, to: Spot, jumps_indirectly: &[boo
         Role::Address => {
             let encoding = program.encoding_of(from);
             let is_read = encoding.is_some_and(|it| it.is_rip_relative() && it.opcode != 0x8d);
-            let is_compiled = program.body_of(&program.pieces[family]).1;
+            let is_compiled = program.is_traced(&program.pieces[family]);
             // `_THIS_IP_` is the address of the next instruction.
             let is_next = link.to == program.end_of(from);
             !is_read

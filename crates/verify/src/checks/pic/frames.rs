@@ -8,7 +8,7 @@ use crate::original::{PieceKind, Program, Spot};
 use crate::report::Report;
 use crate::walk::Layout;
 use crate::walk::pic::is_exit;
-use crate::x86::{Flow, RSP, StackEffect, map};
+use crate::x86::{Flow, RETURN_THUNK, RSP, StackEffect, map};
 
 /// The bytes of stack arguments that a wrapper can pass on.
 const PASSED_BYTES: i64 = 64;
@@ -25,7 +25,7 @@ enum Needs {
 }
 
 pub fn check(program: &Program, layout: &Layout, report: &mut Report) {
-    let is_assembly = |piece| !program.body_of(piece).1;
+    let is_assembly = |piece| !program.is_traced(piece);
     let mut needs: Vec<_> = program
         .pieces
         .iter()
@@ -63,7 +63,7 @@ pub fn check(program: &Program, layout: &Layout, report: &mut Report) {
             .then(|| program.target_of(insn).filter(|_| program.insns[insn].decoded.via.is_none()));
         for target in side_exits.chain(target) {
             match (target, target.and_then(Target::place).and_then(|to| program.spot(to))) {
-                (Some(Target::Import("__x86_return_thunk", 0)), _) => {}
+                (Some(RETURN_THUNK), _) => {}
                 (_, Some(Spot::In(to, 0))) if program.is_entry(to) => {
                     tail_callers[program.insns[to].piece()].push(family);
                 }

@@ -5,14 +5,14 @@ use std::collections::{HashMap, HashSet};
 use super::coverage::runs_on;
 use crate::Violation;
 use crate::checks::probes::Numbers;
-use crate::elf::Target;
 use crate::mips::decode::{Via, rs};
 use crate::mips::encode::{AT, bit};
 use crate::mips::original::{PieceKind, Program, mark};
 use crate::mips::subject::Subject;
 use crate::mips::text::pointer_at;
 use crate::mips::walk::{Layout, Probe, Stand};
-use crate::probe_table::{Part, flag};
+use crate::original::NOINSTR;
+use crate::probe_table::flag;
 use crate::report::Report;
 
 /// What a probe must pass. An end is a function, or else the kernel.
@@ -26,19 +26,11 @@ struct Edge {
 pub fn check(subject: &Subject, layout: &Layout, report: &mut Report) {
     let Some(table) = &subject.probe_table else { return };
     let (program, mut numbers) = (&subject.program, Numbers::default());
-    let mut entries: HashMap<_, _> = (layout.base.pieces.iter().enumerate())
+    let entries: HashMap<_, _> = (layout.base.pieces.iter().enumerate())
         .filter(|&(index, _)| program.pieces[index].kind == PieceKind::Function)
         .filter_map(|(index, placed)| Some((subject.text.place(placed.as_ref()?.start), index)))
         .collect();
-    for item in table.items(Part::Targets) {
-        let address = pointer_at(&subject.output, item.place).and_then(Target::place);
-        let fault = match address.and_then(|address| entries.remove(&address)) {
-            None => "a target is no function's entry, or is listed twice",
-            function if numbers.agree(function, item.words::<3>()[2]) => continue,
-            _ => "two targets have one number",
-        };
-        report.add(item.place, Violation::BadProbeTable(fault));
-    }
+    numbers.check_targets(table, entries, |place| pointer_at(&subject.output, place), report);
     for probe in &layout.probes {
         if let Err(violation) = check_probe(program, &mut numbers, probe) {
             report.add(probe.place, violation);
@@ -77,7 +69,7 @@ fn check_probe(program: &Program, numbers: &mut Numbers, probe: &Probe) -> Resul
 /// The function that holds the word, or why no probe at all may stand there.
 fn function_of(program: &Program, word: usize) -> Result<usize, &'static str> {
     let section = program.elf.sections[program.text.place(word).section].name;
-    if [".noinstr.text", ".entry.text", ".kprobes.text", ".cpuidle.text"].contains(&section) {
+    if NOINSTR.contains(&section) {
         return Err("this code runs where no instrumentation may");
     }
     let piece = program.piece_of(word).filter(|&it| program.pieces[it].kind == PieceKind::Function);

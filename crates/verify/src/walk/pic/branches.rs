@@ -3,19 +3,13 @@
 use super::super::imports::{STACK_CHECK, STACK_EXHAUSTED};
 use super::super::layout::{CopyKind, Reference, Unwind};
 use super::super::reader::Step;
+use super::super::stack_checks::{MARGIN, PUSH_PROBE, TEST_PROBE};
 use super::Way;
 use super::moved::Mover;
 use crate::Violation;
 use crate::elf::{Place, Target};
 use crate::original::{PieceKind, Program, Role, Spot};
-use crate::x86::{self, Flow, INT3, RET, Via};
-
-const RETURN_THUNK: Target = Target::Import("__x86_return_thunk", 0);
-/// What `__elfsplit_stack_check` adds to the size that it is given.
-const MARGIN: i64 = 3072;
-const TEST_PROBE: &[u8] = &[0x85, 0x84, 0x24];
-const PUSH_PROBE: &[u8] = &[0xff, 0xb4, 0x24];
-const DROP_WORD: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 8];
+use crate::x86::{self, Flow, INT3, RET, RETURN_THUNK, Via};
 
 /// Whether the instruction may leave its function for good, or start it again.
 pub fn is_exit(program: &Program, insn: usize) -> bool {
@@ -144,19 +138,23 @@ impl<'a> Mover<'_, '_, '_, 'a> {
     /// The call that stands for a probe, because the kernel would not find a fixup for moved code.
     pub(super) fn take_stack_check(&mut self, insn: usize, landing: Place) -> Option<()> {
         let (bytes, start) = (self.reader.program.bytes_of(insn), self.reader.here);
-        let pushes = bytes.starts_with(PUSH_PROBE);
+        let pushes = bytes.starts_with(&PUSH_PROBE);
         let depth =
-            -x86::signed(bytes.strip_prefix(if pushes { PUSH_PROBE } else { TEST_PROBE })?);
-        let size = i32::try_from((depth - MARGIN).max(0)).ok()?;
+            -x86::signed(bytes.strip_prefix(if pushes { &PUSH_PROBE } else { &TEST_PROBE })?);
+        // The routine adds the margin to the size that it is given.
+        let size = i32::try_from((depth - MARGIN as i64).max(0)).ok()?;
         let saved = if pushes { 8 } else { 0 };
         if pushes {
             self.reader.take(x86::PUSHF, self.unwind(insn, 0))?;
         }
-        self.reader.take(&[&[0x68][..], &size.to_le_bytes()].concat(), self.unwind(insn, saved))?;
+        self.reader.take(
+            &[&[x86::PUSH_IMMEDIATE][..], &size.to_le_bytes()].concat(),
+            self.unwind(insn, saved),
+        )?;
         let (call, unwind) = (self.reader.here, self.unwind(insn, saved + 8));
         let stub = self.reader.take_place(&[x86::CALL], self.pic.text, unwind)?;
         self.note_branch(call, insn, Target::Import(STACK_CHECK, 0), Target::Defined(stub, None));
-        self.reader.take(DROP_WORD, unwind)?;
+        self.reader.take(x86::DROP_WORD, unwind)?;
         if pushes {
             self.reader.take(x86::POPF, self.unwind(insn, saved))?;
             self.reader.take(&[0x50], self.unwind(insn, 0))?;

@@ -100,7 +100,7 @@ impl<'a> Mover<'_, '_, '_, 'a> {
             return Err(Violation::BadEncryption("the return address is not on top of the stack"));
         }
         // Where a compiled function begins and ends, the flags, %r10 and %r11 are dead.
-        let taken = if program.body_of(&program.pieces[self.reader.piece.family]).1 {
+        let taken = if program.is_traced(&program.pieces[self.reader.piece.family]) {
             let register = if via == Some(Via::Register(R11)) { R10 } else { R11 };
             self.take_xor(register, &[0x04 | (register & 7) << 3, 0x24], self.unwind(insn, 0))
         } else {
@@ -111,9 +111,9 @@ impl<'a> Mover<'_, '_, '_, 'a> {
 
     fn take_careful_cipher(&mut self, insn: usize) -> Option<()> {
         self.reader.take(x86::PUSHF, self.unwind(insn, 0))?;
-        self.reader.take(&[0x41, 0x53], self.unwind(insn, 8))?;
+        self.reader.take(x86::PUSH_R11, self.unwind(insn, 8))?;
         self.take_xor(R11, &[0x5c, 0x24, 16], self.unwind(insn, 16))?;
-        self.reader.take(&[0x41, 0x5b], self.unwind(insn, 16))?;
+        self.reader.take(x86::POP_R11, self.unwind(insn, 16))?;
         self.reader.take(x86::POPF, self.unwind(insn, 8))
     }
 

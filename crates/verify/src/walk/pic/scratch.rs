@@ -18,7 +18,7 @@ pub struct Scratch<'s, 'a> {
 impl<'s, 'a> Scratch<'s, 'a> {
     pub fn new(program: &'s Program<'a>, decoder: &'s Decoder) -> Self {
         let mut never_used: Vec<_> =
-            program.pieces.iter().map(|it| if program.body_of(it).1 { SPARE } else { 0 }).collect();
+            program.pieces.iter().map(|it| if program.is_traced(it) { SPARE } else { 0 }).collect();
         for (index, insn) in
             program.insns.iter().enumerate().filter(|(_, it)| it.decoded.flow != Flow::Data)
         {

@@ -91,8 +91,8 @@ fn string_store(encoding: &Encoding) -> Option<Store> {
     let size = match opcode {
         // ins, movs, stos
         0x6c | 0xa4 | 0xaa => 1,
-        0x6d => operand_size(encoding).min(4),
-        0xa5 | 0xab => operand_size(encoding),
+        0x6d => encoding.operand_size().min(4),
+        0xa5 | 0xab => encoding.operand_size(),
         _ => return None,
     };
     let repeats = encoding.prefixes.iter().any(|&prefix| matches!(prefix, REP | REPNE));
@@ -135,14 +135,6 @@ fn named_store(encoding: &Encoding, size: u16) -> Option<Store> {
     Some(Store { address, is_rip_relative, size, through_gs, repeats, fills, bit_register })
 }
 
-pub(super) fn operand_size(encoding: &Encoding) -> u16 {
-    match (encoding.is_64_bit(), encoding.prefixes.contains(&OPERAND_SIZE)) {
-        (true, _) => 8,
-        (false, true) => 2,
-        (false, false) => 4,
-    }
-}
-
 /// 4 or 8, where `0x66` is a part of the opcode.
 fn word_size(encoding: &Encoding) -> u16 {
     if encoding.is_64_bit() { 8 } else { 4 }
@@ -153,16 +145,6 @@ fn vector_size(encoding: &Encoding) -> u16 {
         [EVEX, _, _, third] => 16 << (third >> 5 & 3),
         [.., last] => 16 << (last >> 2 & 1),
         [] => 16,
-    }
-}
-
-/// The prefix that is a part of the opcode, or 0.
-fn selector(encoding: &Encoding) -> u8 {
-    match *encoding.vector_prefix() {
-        [EVEX, _, bits, _] | [.., bits] => [0, OPERAND_SIZE, REP, REPNE][usize::from(bits & 3)],
-        [] => (encoding.prefixes.iter().copied().rfind(|&prefix| matches!(prefix, REP | REPNE)))
-            .or(encoding.prefixes.contains(&OPERAND_SIZE).then_some(OPERAND_SIZE))
-            .unwrap_or(0),
     }
 }
 
@@ -188,7 +170,7 @@ fn access(encoding: &Encoding) -> Access {
 }
 
 fn of_plain(encoding: &Encoding, extension: u8) -> Access {
-    let size = if encoding.opcode & 1 == 0 { 1 } else { operand_size(encoding) };
+    let size = if encoding.opcode & 1 == 0 { 1 } else { encoding.operand_size() };
     match (encoding.opcode, extension) {
         // cmp; then arithmetic into a register, and into memory
         (0x38..=0x3b, _) | (0x80 | 0x81 | 0x83, 7) => Access::Load,
@@ -210,7 +192,7 @@ fn of_plain(encoding: &Encoding, extension: u8) -> Access {
 }
 
 fn of_x87(encoding: &Encoding, extension: u8) -> Access {
-    let is_whole = operand_size(encoding) != 2;
+    let is_whole = encoding.operand_size() != 2;
     match (encoding.opcode, extension) {
         (0xd8 | 0xda | 0xdc | 0xde, _) | (_, 0 | 4 | 5) => Access::Load,
         (0xd9 | 0xdd, 7) | (0xdf, 1..=3) => Access::Store(2),
@@ -238,7 +220,7 @@ fn of_0f(encoding: &Encoding, extension: u8) -> Access {
         (0x90..=0x9f | 0xb0 | 0xc0, _) => Access::Store(1),
         // shld, shrd, bts and its kin, cmpxchg, xadd
         (0xa4 | 0xa5 | 0xab..=0xad | 0xb1 | 0xb3 | 0xbb | 0xc1, _) | (0xba, 5..=7) => {
-            Access::Store(operand_size(encoding))
+            Access::Store(encoding.operand_size())
         }
         // movnti; cmpxchg8b and cmpxchg16b
         (0xc3, _) => Access::Store(word_size(encoding)),
@@ -250,14 +232,14 @@ fn of_0f(encoding: &Encoding, extension: u8) -> Access {
         (0xae, 0) => Access::Store(512),
         (0xae, 3) => Access::Store(4),
         (0xae, 1 | 2 | 5 | 7) => Access::Load,
-        (0xae, 6) if selector(encoding) == OPERAND_SIZE => Access::Load,
+        (0xae, 6) if encoding.selector() == OPERAND_SIZE => Access::Load,
         _ => Access::Unknown,
     }
 }
 
 /// MMX, SSE and their successors, in which only moves store.
 fn of_sse(encoding: &Encoding) -> Access {
-    match (encoding.opcode, selector(encoding)) {
+    match (encoding.opcode, encoding.selector()) {
         (0x11 | 0x2b, REP) => Access::Store(4),
         (0x11 | 0x2b, REPNE) | (0x13 | 0x17 | 0xd6, _) | (0x7f | 0xe7, 0) => Access::Store(8),
         (0x11 | 0x29 | 0x2b | 0x7f | 0xe7, _) => Access::Store(vector_size(encoding)),
@@ -268,7 +250,7 @@ fn of_sse(encoding: &Encoding) -> Access {
 }
 
 fn of_0f38(encoding: &Encoding) -> Access {
-    match (encoding.vector, encoding.opcode, selector(encoding)) {
+    match (encoding.vector, encoding.opcode, encoding.selector()) {
         // With this prefix, many are moves that narrow.
         (true, 0x10..=0x35, REP) => Access::Unknown,
         (_, 0x00..=0x2d | 0x30..=0x47 | 0xc8..=0xcf | 0xdb..=0xdf, _)
@@ -278,7 +260,7 @@ fn of_0f38(encoding: &Encoding) -> Access {
         (false, 0x80..=0x82 | 0xf0, _) | (false, 0xf1, REPNE) => Access::Load,
         (false, 0xf6, OPERAND_SIZE | REP) => Access::Load,
         // movbe, movdiri
-        (false, 0xf1, _) => Access::Store(operand_size(encoding)),
+        (false, 0xf1, _) => Access::Store(encoding.operand_size()),
         (false, 0xf9, _) => Access::Store(word_size(encoding)),
         _ => Access::Unknown,
     }

@@ -91,6 +91,14 @@ pub(crate) fn assemble(program: &Program, words: &[Filled]) -> (Vec<u8>, Vec<Ope
     (bytes_of(program, &words.iter().map(|filled| filled.0).collect::<Vec<_>>()), operands)
 }
 
+/// Gives the instruction at `index` other words. It keeps its entries, and is no longer short.
+pub(crate) fn replace_words(program: &mut Program, piece: PieceId, index: usize, words: &[Filled]) {
+    let mut insn = program[piece].body[index];
+    let (bytes, operands) = assemble(program, words);
+    program.recode(&mut insn, &bytes, &operands);
+    program[piece].body[index] = insn;
+}
+
 /// A run of new instructions for one piece.
 pub(crate) struct Asm<'p, 'a> {
     pub program: &'p mut Program<'a>,

@@ -7,8 +7,8 @@ use elfmodel::elf::constants::*;
 use elfmodel::elf::{Layout, Object};
 use rewrite::{Branches, Stuck};
 
-use crate::asm::{Filled, SLOT, assemble};
-use crate::word::{AT, RA, SP, Word, function, op};
+use crate::asm::{Filled, SLOT, replace_words};
+use crate::word::{AT, RA, Word, function};
 
 /// The halves of a distance from the address that a `bal` has left. Neither reaches a file.
 pub(crate) const R_MIPS_PCHI16: RelocationType = RelocationType(64);
@@ -49,7 +49,7 @@ impl Branches for Mips {
 
 /// Gives a branch its long form, if it has one and may change its length.
 fn grow(program: &mut Program, piece: PieceId, index: usize, reach: Reach) -> bool {
-    let mut insn = program[piece].body[index];
+    let insn = program[piece].body[index];
     let [branch, slot] = [0, SLOT].map(|field| Filled::of(program, &insn, field));
     let (Some(kind), Some(target)) = (branch.0.branch(), program.branch_target(&insn)) else {
         return false;
@@ -78,25 +78,23 @@ fn grow(program: &mut Program, piece: PieceId, index: usize, reach: Reach) -> bo
     } else {
         jump(slot)
     };
-    let (bytes, operands) = assemble(program, &long);
-    program.recode(&mut insn, &bytes, &operands);
-    program[piece].body[index] = insn;
+    replace_words(program, piece, index, &long);
     true
 }
 
 /// Changes only `$at`, and `$ra` if it links.
 fn far_jump(target: Target, links: bool) -> [Filled; 9] {
-    let (function, link) = if links { (function::JALR, RA) } else { (function::JR, 0) };
+    let ([take_stack, save], [restore, release_stack]) = (Word::PUSH_RA, Word::POP_RA);
     [
-        Word::add(SP, SP, -8).into(),
-        Word::store(RA, 0, SP).into(),
+        take_stack.into(),
+        save.into(),
         Word::BAL.with_value(1).into(),
-        Filled::with(Word::immediate(op::LUI, AT, 0, 0), R_MIPS_PCHI16, target),
+        Filled::with(Word::load_upper(AT), R_MIPS_PCHI16, target),
         Word::special(function::ADDU, AT, AT, RA).into(),
         Filled::with(Word::add(AT, AT, 0), R_MIPS_PCLO16, target),
-        Word::load(RA, 0, SP).into(),
-        Word::special(function, link, AT, 0).into(),
-        Word::add(SP, SP, 8).into(),
+        restore.into(),
+        Word::jump_through(AT, links).into(),
+        release_stack.into(),
     ]
 }
 

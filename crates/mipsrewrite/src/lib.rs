@@ -15,6 +15,9 @@ use elfmodel::elf::Object;
 
 pub use lift::lift;
 
+/// The function tracer's routine.
+const TRACER: &str = "_mcount";
+
 /// Lifts an object and writes it again, with no pass between.
 pub fn relift(object: Object) -> Result<Object> {
     layout::lay_out(lift(object)?, layout::Reach::Absolute).map_err(|stuck| stuck.error)

@@ -100,6 +100,9 @@ impl Word {
     pub const J: Self = Self(op::J << 26);
     pub const JAL: Self = Self(op::JAL << 26);
     pub const ERET: Self = Self(0x4200_0018);
+    /// Takes two words of stack, which keeps it aligned, and saves `$ra` in the lower one.
+    pub const PUSH_RA: [Self; 2] = [Self::add(SP, SP, -8), Self::store(RA, 0, SP)];
+    pub const POP_RA: [Self; 2] = [Self::load(RA, 0, SP), Self::add(SP, SP, 8)];
 
     /// `OPCODE $rt, $rs, value`, of which the lower half counts.
     pub const fn immediate(opcode: u32, rt: Register, rs: Register, value: i32) -> Self {
@@ -109,6 +112,17 @@ impl Word {
     /// `FUNCTION $rd, $rs, $rt`
     pub const fn special(function: u32, rd: Register, rs: Register, rt: Register) -> Self {
         Self((rs as u32) << 21 | (rt as u32) << 16 | (rd as u32) << 11 | function)
+    }
+
+    /// `jalr` if it links, and else `jr`.
+    pub const fn jump_through(register: Register, links: bool) -> Self {
+        let (function, link) = if links { (function::JALR, RA) } else { (function::JR, ZERO) };
+        Self::special(function, link, register, ZERO)
+    }
+
+    /// `lui`, with its value still to be filled in.
+    pub const fn load_upper(to: Register) -> Self {
+        Self::immediate(op::LUI, to, ZERO, 0)
     }
 
     pub const fn copy(to: Register, from: Register) -> Self {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use elfmodel::code::{Flow, Insn, Kind, Label, Mark, PieceId, Program, Role, Target, Traits};
 use rustc_hash::FxHashSet;
 
-use crate::asm::words;
+use crate::asm::{SLOT, words};
 use crate::word::{T9, Word};
 
 /// One instruction.
@@ -31,7 +31,7 @@ impl Node {
 
     /// Whether the slot is left out on the way to the next instruction.
     pub fn is_likely(&self) -> bool {
-        self.insn.len > 4 && self.words[0].branch().is_some_and(|branch| branch.is_likely)
+        self.insn.len > SLOT && self.words[0].branch().is_some_and(|branch| branch.is_likely)
     }
 }
 

@@ -10,11 +10,9 @@ use elfmodel::elf::{Object, Relocation, SectionId};
 use elfmodel::{Error, Result};
 use rustc_hash::FxHashMap;
 
+use crate::TRACER;
 use crate::asm::{SLOT, classify};
 use crate::word::{Aim, Word, op};
-
-/// The function tracer's routine.
-const TRACER: &str = "_mcount";
 
 pub(super) fn words_of(object: &Object, data: &[u8]) -> Vec<Word> {
     data.chunks_exact(4).map(|bytes| Word(object.layout().read_u32(bytes))).collect()

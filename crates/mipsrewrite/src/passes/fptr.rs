@@ -13,9 +13,9 @@ use rewrite::Context;
 use rewrite::jump_tables::JumpTables;
 use rewrite::runtime::Import;
 
-use super::routines::Stubs;
-use crate::asm::{Asm, Filled, SLOT, assemble, words};
-use crate::word::{AT, RA, SP, Word};
+use super::stubs::Stubs;
+use crate::asm::{Asm, Filled, SLOT, replace_words, words};
+use crate::word::{AT, RA, Word};
 
 /// The indices of the branches in a piece that need a check.
 pub(super) fn sites(program: &Program, piece: PieceId, jump_tables: &JumpTables) -> Vec<usize> {
@@ -48,7 +48,7 @@ pub(super) fn insert(
     patches: &mut Patches,
     index: usize,
 ) -> Result<()> {
-    let (piece, mut insn) = (patches.piece, context.program[patches.piece].body[index]);
+    let (piece, insn) = (patches.piece, context.program[patches.piece].body[index]);
     let is_call = insn.flow == Flow::IndirectCall;
     let stub = stubs.get(context, if is_call { Import::Call } else { Import::Jump })?;
     let slot = Filled::of(&context.program, &insn, SLOT);
@@ -57,14 +57,12 @@ pub(super) fn insert(
     if !is_call {
         // The routine must be able to name this place, and the target needs `$ra`.
         asm.emit(&[slot]);
-        asm.plain(&[Word::add(SP, SP, -8), Word::store(RA, 0, SP)]);
+        asm.plain(&Word::PUSH_RA);
     }
     patches.before(index, asm.finish());
 
     let slot = if is_call { slot } else { Word::NOP.into() };
-    let (bytes, operands) = assemble(&context.program, &[Filled::branch(Word::JAL, stub), slot]);
-    context.program.recode(&mut insn, &bytes, &operands);
-    context.program[piece].body[index] = insn;
+    replace_words(&mut context.program, piece, index, &[Filled::branch(Word::JAL, stub), slot]);
     context.counts.pointer_checks += 1;
     Ok(())
 }

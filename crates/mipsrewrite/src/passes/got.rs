@@ -23,8 +23,8 @@ use rustc_hash::FxHashMap;
 use crate::asm::{Asm, Filled, SLOT, assemble};
 use crate::flow::{Liveness, Routines};
 use crate::layout::{R_MIPS_PCHI16, R_MIPS_PCLO16, Reach, lay_out};
-use crate::word::{AT, RA, Register, Registers, SP, Word, bit, function, op};
-use crate::{lift, slots};
+use crate::word::{AT, RA, Register, Registers, Word, bit, function, op};
+use crate::{TRACER, lift, slots};
 
 /// The section that marks this form.
 pub const SECTION: &str = rewrite::GOT_SECTION;
@@ -32,7 +32,7 @@ pub const SECTION: &str = rewrite::GOT_SECTION;
 pub const VERSION: u32 = 1;
 /// The local symbol of each table.
 pub const SYMBOL: &str = "__elfsplit_got";
-const MAGIC: &[u8] = b"elfspgot";
+const MAGIC: &[u8; 8] = b"elfspgot";
 
 /// The account of one conversion.
 #[derive(Clone, Copy, Debug)]
@@ -77,9 +77,9 @@ pub fn convert(bytes: &[u8]) -> Result<(Object<'_>, Outcome)> {
 
     let mark = program.object.add_section(SECTION, SectionFlags(0), 4);
     program.object[mark].data =
-        [MAGIC, &program.object.layout().u32_bytes(VERSION)].concat().into();
+        [&MAGIC[..], &program.object.layout().u32_bytes(VERSION)].concat().into();
     let mut object = lay_out(program, Reach::Relative).map_err(|stuck| stuck.error)?;
-    build_id::mix(&mut object, u64::from_le_bytes(*b"elfspgot"));
+    build_id::mix(&mut object, u64::from_le_bytes(*MAGIC));
     let code_after = object.code_size();
     Ok((object, Outcome { functions, code_before, code_after, entries }))
 }
@@ -142,7 +142,10 @@ fn convert_insn(
     let (piece, mut insn) = (patches.piece, program[patches.piece].body[index]);
     let is_absolute =
         |operand: &Operand| matches!(operand.kind, R_MIPS_HI16 | R_MIPS_LO16 | R_MIPS_26);
-    let is_tracers = |operand: &Operand| matches!(operand.target, Target::Symbol { symbol, .. } if program.object[symbol].name == "_mcount");
+    let is_tracers = |operand: &Operand| match operand.target {
+        Target::Symbol { symbol, .. } => program.object[symbol].name == TRACER,
+        Target::Code { .. } => false,
+    };
     let leaves_section =
         |operand: &Operand| operand.kind == R_MIPS_PC16 && !is_near(program, piece, operand.target);
     if !program
@@ -195,11 +198,10 @@ fn convert_insn(
             emit(&mut asm, words[1]);
             let links = insn.flow == Flow::Call;
             load(&mut asm, AT, branch.target, if links { 0 } else { live | bit(RA) });
-            let (function, link) = if links { (function::JALR, RA) } else { (function::JR, 0) };
             if divide(branch.target).1 != 0 {
                 asm.plain(&[Word::add(AT, AT, divide(branch.target).1)]);
             }
-            asm.emit(&[Word::special(function, link, AT, 0).into(), Word::NOP.into()]);
+            asm.emit(&[Word::jump_through(AT, links).into(), Word::NOP.into()]);
         }
         None if insn.len > SLOT => slots::take_out(&mut asm, &insn, emit),
         None => emit(&mut asm, words[0]),
@@ -257,15 +259,12 @@ fn load_entry(asm: &mut Asm, register: Register, entry: Label, live: Registers) 
     let (save, restore): (&[Word], &[Word]) = match (keeps_ra, has_at) {
         (false, _) => (&[], &[]),
         (true, true) => (&[Word::copy(AT, RA)], &[Word::copy(RA, AT)]),
-        (true, false) => (
-            &[Word::add(SP, SP, -8), Word::store(RA, 0, SP)],
-            &[Word::load(RA, 0, SP), Word::add(SP, SP, 8)],
-        ),
+        (true, false) => (&Word::PUSH_RA, &Word::POP_RA),
     };
     asm.plain(save);
     let load = asm.emit(&[
         Word::BAL.with_value(1).into(),
-        Filled::with(Word::immediate(op::LUI, base, 0, 0), R_MIPS_PCHI16, entry),
+        Filled::with(Word::load_upper(base), R_MIPS_PCHI16, entry),
         Word::special(function::ADDU, base, base, RA).into(),
         Filled::with(Word::load(register, 0, base), R_MIPS_PCLO16, entry),
     ]);

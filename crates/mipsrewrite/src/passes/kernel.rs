@@ -12,6 +12,7 @@ use rewrite::split::{Descriptor, Emitter, Outcome, Plan, Request, Splitter, alig
 use rewrite::{Context, Stuck};
 
 use super::split::{Checks, FRAMES, plan_without};
+use crate::TRACER;
 use crate::asm::Asm;
 use crate::layout::{Reach, lay_out};
 use crate::lift::lift_kernel;
@@ -41,7 +42,7 @@ impl Splitter for Kernel {
     }
 
     fn plan(&self, program: &Program, request: &Request, stuck: &HashSet<PieceId>) -> Plan {
-        let reasons = program.piece_ids().map(|id| exclusion(program, id, request, "_mcount"));
+        let reasons = program.piece_ids().map(|id| exclusion(program, id, request, TRACER));
         plan_without(program, reasons.collect(), request.hardenings, stuck)
     }
 

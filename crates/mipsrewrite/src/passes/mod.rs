@@ -4,6 +4,6 @@ mod fptr;
 pub mod got;
 pub mod kernel;
 pub mod probes;
-mod routines;
 pub mod split;
 mod stack;
+mod stubs;

@@ -22,10 +22,10 @@ use rewrite::probes::{Probe, Spot, exclusion};
 use rewrite::runtime::Import;
 use rewrite::split::Reason;
 
-use super::routines::Stubs;
+use super::stubs::Stubs;
 use crate::asm::{Asm, Filled, words};
 use crate::layout::{Reach, lay_out};
-use crate::word::{AT, RA, SP, Word, op};
+use crate::word::{AT, SP, Word};
 
 /// The section of the way to the routine.
 const STUB_SECTION: &str = ".text.elfsplit";
@@ -66,11 +66,11 @@ pub fn insert<'a>(program: Program<'a>, probes: &[Probe]) -> Result<Object<'a>> 
         let target =
             target.filter(|insn| matches!(insn.flow, Flow::IndirectCall | Flow::IndirectJump));
         let mut asm = Asm::new(&mut program, piece);
-        asm.plain(&[Word::add(SP, SP, -8), Word::store(RA, 0, SP)]);
+        asm.plain(&Word::PUSH_RA);
         asm.plain(target.and_then(|insn| Some(Word::store(insn.register()?, 4, SP))).as_slice());
-        asm.emit(&[Filled::with(Word::immediate(op::LUI, AT, 0, 0), R_MIPS_HI16, record)]);
+        asm.emit(&[Filled::with(Word::load_upper(AT), R_MIPS_HI16, record)]);
         asm.branch(Word::JAL, stub, Filled::with(Word::add(AT, AT, 0), R_MIPS_LO16, record));
-        asm.plain(&[Word::load(RA, 0, SP), Word::add(SP, SP, 8)]);
+        asm.plain(&Word::POP_RA);
         let patches = all_patches.entry(piece).or_insert_with(|| Patches::new(piece));
         match spot {
             Spot::Entry => patches.before(0, asm.finish()),

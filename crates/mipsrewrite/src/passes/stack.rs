@@ -15,7 +15,7 @@ use elfmodel::code::{Flow, Insn, Patches, PieceId, Program, Traits};
 use rewrite::Context;
 use rewrite::split::{Counts, Hardenings};
 
-use crate::asm::{Asm, Filled, words};
+use crate::asm::{Asm, Filled, SLOT, words};
 use crate::slots;
 use crate::word::{AT, Register, S8, SP, Word, ZERO, bit, function, op};
 
@@ -76,7 +76,7 @@ pub(super) fn changes(program: &Program, piece: PieceId) -> Vec<(usize, Change)>
 
 /// Why no check fits a change, if none does.
 pub(super) fn obstacle(program: &Program, insn: &Insn, change: Change) -> Option<&'static str> {
-    let is_in_slot = insn.len > 4;
+    let is_in_slot = insn.len > SLOT;
     let comes_out = || {
         insn.register().is_none() && insn.flow == Flow::Jump && slots::way(program, insn).is_some()
     };
@@ -94,7 +94,7 @@ pub(super) fn insert(context: &mut Context, patches: &mut Patches, hardenings: H
         let insn = program[piece].body[index];
         let saved = saved_words(program, &program[piece].body[index + 1..]);
         let mut asm = Asm::new(program, piece);
-        if insn.len > 4 {
+        if insn.len > SLOT {
             slots::take_out(&mut asm, &insn, |asm, slot: Filled| {
                 check(asm, change, hardenings, counts);
                 asm.emit(&[slot]);

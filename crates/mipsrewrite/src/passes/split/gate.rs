@@ -18,7 +18,7 @@ use rewrite::Context;
 use rewrite::runtime::Import;
 
 use crate::asm::Asm;
-use crate::passes::routines::Stubs;
+use crate::passes::stubs::Stubs;
 use crate::word::{AT, RA, Word};
 
 pub(super) fn insert(

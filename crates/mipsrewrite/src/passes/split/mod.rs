@@ -1,5 +1,6 @@
 //! Gives each function a hardened copy.
 
+mod checks;
 mod gate;
 mod imports;
 mod rules;
@@ -7,19 +8,15 @@ mod rules;
 use std::collections::HashSet;
 
 use elfmodel::Result;
-use elfmodel::code::{Copies, Flow, Patches, PieceId, Program};
+use elfmodel::code::{Copies, PieceId, Program};
 use elfmodel::elf::Object;
 use rewrite::split::{
-    Descriptor, Emitter, HARDENED_SECTION, Hardenings, Outcome, Plan, Reason, Request, Splitter,
-    exclusions,
+    Descriptor, Hardenings, Outcome, Plan, Reason, Request, Splitter, exclusions,
 };
 use rewrite::{Context, Stuck};
 
-use super::routines::Stubs;
-use super::{fptr, stack};
-use crate::asm::{Asm, Filled, SLOT, assemble};
 use crate::layout::{Reach, lay_out};
-use crate::word::Word;
+pub(super) use checks::Checks;
 
 /// The section that describes each function's frame to debuggers, and the bytes of an entry.
 pub(super) const FRAMES: (&str, usize) = (".pdr", 32);
@@ -89,90 +86,5 @@ fn describe_frames(program: &mut Program, copies: &Copies) {
             program.append_pointer(pointer.section, twin);
             program.object[pointer.section].data.to_mut().extend(frame);
         }
-    }
-}
-
-pub(super) struct Checks {
-    stubs: Stubs,
-}
-
-impl Checks {
-    /// For a program whose pieces have been copied.
-    pub fn new(program: &Program) -> Self {
-        Self {
-            stubs: Stubs::new(program.object.find_section(HARDENED_SECTION).expect("just added")),
-        }
-    }
-}
-
-/// Makes direct each known branch of a copy that has come to lead to another copy.
-pub(super) fn bind_calls(program: &mut Program, [original, copy]: [PieceId; 2]) {
-    for index in 0..program[copy].body.len() {
-        let mut insn = program[copy].body[index];
-        let target = program.branch_target(&insn).filter(|_| insn.register().is_some());
-        let Some(target) =
-            target.filter(|&to| Some(to) != program.branch_target(&program[original].body[index]))
-        else {
-            continue;
-        };
-        let jump =
-            Filled::branch(if insn.flow == Flow::Call { Word::JAL } else { Word::J }, target);
-        let (bytes, operands) = assemble(program, &[jump, Filled::of(program, &insn, SLOT)]);
-        program.recode(&mut insn, &bytes, &operands);
-        insn.set_register(None);
-        program[copy].body[index] = insn;
-    }
-}
-
-impl Emitter for Checks {
-    /// The indices of the branches to check.
-    type Survey = Vec<usize>;
-
-    fn survey(
-        program: &Program,
-        plan: &Plan,
-        piece: PieceId,
-        hardenings: Hardenings,
-    ) -> Vec<usize> {
-        if hardenings.fptr { fptr::sites(program, piece, &plan.jump_tables) } else { Vec::new() }
-    }
-
-    fn harden(
-        &mut self,
-        context: &mut Context,
-        sites: &Vec<usize>,
-        pieces: [PieceId; 2],
-        hardenings: Hardenings,
-    ) -> Result<Patches> {
-        let mut patches = Patches::new(pieces[1]);
-        if hardenings.stack_check || hardenings.stack_clear {
-            stack::insert(context, &mut patches, hardenings);
-        }
-        bind_calls(&mut context.program, pieces);
-        for &index in sites {
-            fptr::insert(context, &mut self.stubs, &mut patches, index)?;
-        }
-        Ok(patches)
-    }
-
-    fn add_prologues(&mut self, program: &mut Program, [base, copy]: [PieceId; 2], label: u64) {
-        let entry = program[copy].entry();
-        for piece in [base, copy] {
-            let mut asm = Asm::new(program, piece);
-            if piece == copy {
-                asm.data(label as u32, None);
-            }
-            asm.data(0, Some(entry.into()));
-            program[piece].lead = asm.finish();
-        }
-    }
-
-    fn gate(
-        &mut self,
-        context: &mut Context,
-        _: &Vec<usize>,
-        functions: [PieceId; 2],
-    ) -> Result<Patches> {
-        gate::insert(context, &mut self.stubs, functions)
     }
 }

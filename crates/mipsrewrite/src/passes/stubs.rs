@@ -10,7 +10,7 @@ use rewrite::Context;
 use rewrite::runtime::Import;
 
 use crate::asm::{Asm, Filled};
-use crate::word::{SP, T9, Word, function, op};
+use crate::word::{SP, T9, Word};
 
 /// The stubs of one object so far.
 pub(super) struct Stubs {
@@ -35,9 +35,9 @@ impl Stubs {
             program.add_piece(Piece::new(Kind::Function, self.section, 0, Placement::Aligned(4)));
         let mut asm = Asm::new(program, piece);
         asm.plain(&[Word::add(SP, SP, -8), Word::store(T9, 0, SP)]);
-        asm.emit(&[Filled::with(Word::immediate(op::LUI, T9, 0, 0), R_MIPS_HI16, routine)]);
+        asm.emit(&[Filled::with(Word::load_upper(T9), R_MIPS_HI16, routine)]);
         asm.emit(&[Filled::with(Word::add(T9, T9, 0), R_MIPS_LO16, routine)]);
-        asm.emit(&[Word::special(function::JR, 0, T9, 0).into(), Word::NOP.into()]);
+        asm.emit(&[Word::jump_through(T9, false).into(), Word::NOP.into()]);
         let mut body = asm.finish();
         body.push(program.new_insn(piece, Flow::End, &[], &[]));
 

@@ -32,7 +32,7 @@ pub enum Code {
     ExtendSign,
     /// Word A of the arguments on the stack.
     StackArgument,
-    /// Goes on at operation B if A is 0.
+    /// Goes on B operations from this one if A is 0.
     JumpIfZero,
     Require,
     StringLength,

@@ -61,7 +61,7 @@ pub struct TypeName {
 
 #[derive(Debug)]
 pub enum Statement {
-    /// A verb or an iterator's block, with what it applies to.
+    /// A verb, with what it applies to.
     Verb(String, Vec<Statement>),
     /// A capability, an iterator or `require`.
     Use(Source, String, Vec<Expression>),

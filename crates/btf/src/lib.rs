@@ -112,7 +112,7 @@ impl Btf {
         let mut namesakes = HashSet::new();
         for (record, id) in self.records.iter().zip(self.first_id..) {
             let namespace = match record.kind {
-                Kind::Record { .. } | Kind::Enumeration(_) => Namespace::Tag,
+                Kind::Composite { .. } | Kind::Enumeration(_) => Namespace::Tag,
                 Kind::Number(_) | Kind::Alias(_) => Namespace::Type,
                 Kind::Function(_) => Namespace::Function,
                 Kind::Variable(_) => Namespace::Variable,

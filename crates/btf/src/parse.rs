@@ -33,7 +33,8 @@ pub(crate) enum Kind {
         element: u32,
         length: u32,
     },
-    Record {
+    /// A structure or a union.
+    Composite {
         size: u32,
         is_union: bool,
         members: Vec<Member>,
@@ -101,7 +102,7 @@ impl Words<'_> {
                 };
                 let members = (0..items).map(|_| self.take().map(member));
                 let members = members.collect::<Result<_, _>>()?;
-                Kind::Record { size: size_or_type, is_union: number == 5, members }
+                Kind::Composite { size: size_or_type, is_union: number == 5, members }
             }
             6 => {
                 for _ in 0..items {
@@ -200,7 +201,7 @@ impl Btf {
                 | Kind::Function(inner)
                 | Kind::Variable(inner)
                 | Kind::Array { element: inner, .. } => (*inner, &[][..]),
-                Kind::Record { members, .. } => (0, &members[..]),
+                Kind::Composite { members, .. } => (0, &members[..]),
                 Kind::Prototype { result, parameters } => (*result, &parameters[..]),
                 Kind::Number(_) | Kind::Enumeration(_) | Kind::Other => (0, &[][..]),
             };

@@ -146,8 +146,10 @@ impl<'a> Type<'a> {
             Some(Kind::Number(_) | Kind::Enumeration(_)) => Shape::Number,
             Some(Kind::Pointer(target)) => Shape::Pointer(ty.other(*target)),
             Some(Kind::Array { element, length }) => Shape::Array(ty.other(*element), *length),
-            Some(Kind::Record { is_union: false, members, .. }) => Shape::Struct(fields(members)),
-            Some(Kind::Record { is_union: true, members, .. }) => Shape::Union(fields(members)),
+            Some(Kind::Composite { is_union: false, members, .. }) => {
+                Shape::Struct(fields(members))
+            }
+            Some(Kind::Composite { is_union: true, members, .. }) => Shape::Union(fields(members)),
             Some(Kind::Prototype { result, parameters }) => {
                 Shape::Function(ty.other(*result), fields(parameters))
             }
@@ -164,9 +166,9 @@ impl<'a> Type<'a> {
                     (ty, count) = (ty.other(*element).plain(), count.saturating_mul(*length));
                     continue;
                 }
-                Some(Kind::Number(size) | Kind::Enumeration(size) | Kind::Record { size, .. }) => {
-                    *size
-                }
+                Some(
+                    Kind::Number(size) | Kind::Enumeration(size) | Kind::Composite { size, .. },
+                ) => *size,
                 Some(Kind::Pointer(_)) => 8,
                 _ => 0,
             };

@@ -79,8 +79,7 @@ impl<'t> Builder<'_, 't> {
         action: Action,
         at: &Source,
     ) -> Result<i64> {
-        let is_new = matches!(action, Some(Some(Verb::Grant | Verb::Take)));
-        if capability == Capability::Memory && !is_new {
+        if capability == Capability::Memory && !action.grants() {
             return Ok(0);
         }
         match self.pointee(start, at)?.size() {
@@ -98,7 +97,11 @@ impl<'t> Builder<'_, 't> {
         at: &Source,
     ) -> Result<Option<&mut Op>> {
         let verbs = "check, copy, transfer, lend, share, revoke or drop";
-        let verb = action.ok_or_else(|| at.error(format!("a capability needs a verb: {verbs}")))?;
+        let verb = match action {
+            Action::Missing => return Err(at.error(format!("a capability needs a verb: {verbs}"))),
+            Action::Nothing => None,
+            Action::Do(verb) => Some(verb),
+        };
         let is_range = capability as u8 <= Capability::PerCpu as u8;
         let can_be_lent = matches!(
             capability,
@@ -151,8 +154,7 @@ impl<'t> Builder<'_, 't> {
         let function = self.value(function)?;
         let ty = self.pointer_type(&function, named, at)?;
         let id = i64::from(ty.id).into();
-        let is_grant = matches!(action, Some(Some(Verb::Grant | Verb::Take)));
-        let contract = is_grant.then(|| self.compiler.call_through(ty));
+        let contract = action.grants().then(|| self.compiler.call_through(ty));
         let op = self.perform(action, Capability::Call, function.operand, id, at)?;
         if let Some((op, contract)) = op.zip(contract) {
             op.constant = contract;

@@ -3,6 +3,7 @@
 use btf::{Place, Places, Shape, Type};
 
 use super::expressions::Value;
+use super::statements::Action;
 use super::{Compiler, Contract, Variable};
 use crate::ops::{Code, Constant, Op, REGISTERS, RESULT, ZERO};
 use crate::syntax::{Declaration, Expression, Form};
@@ -86,14 +87,14 @@ impl<'c, 't> Builder<'c, 't> {
         if self.side == Side::Callee {
             self.principal(principal)?;
         }
-        self.statements(&declaration.pre, None)?;
+        self.statements(&declaration.pre, Action::Missing)?;
         if self.side == Side::Both {
             self.principal(principal)?;
         }
         let mut pre = std::mem::take(&mut self.ops);
         self.names.push(("return", Binding::Argument(Place::Register(RESULT.into()), result)));
         self.is_post = true;
-        self.statements(&declaration.post, None)?;
+        self.statements(&declaration.post, Action::Missing)?;
         let mut post = self.ops;
         if !post.iter().any(Op::has_effect) {
             post.clear();
@@ -101,22 +102,22 @@ impl<'c, 't> Builder<'c, 't> {
                 pre.clear();
             }
         }
-        let (stack_words, is_fatal) = (prototype.and_then(stack_words), declaration.is_fatal);
-        let registers = prototype.and_then(argument_registers);
-        let returns_pair = result.size() > 8;
-        let call = Contract {
-            stack_words,
-            argument_registers: registers,
-            returns_pair,
+        Ok(Contract {
+            pre,
+            post,
+            stack_words: prototype.and_then(stack_words),
+            argument_registers: prototype.and_then(argument_registers),
+            returns_pair: result.size() > 8,
+            fails,
+            is_fatal: declaration.is_fatal,
             ..Contract::default()
-        };
-        Ok(Contract { pre, post, fails, is_fatal, ..call })
+        })
     }
 
     pub fn variable(mut self, declaration: &'t Declaration) -> Result<Variable> {
         let patched = declaration.patched.iter().map(|offset| self.constant(offset));
         let patched = patched.collect::<Result<_>>()?;
-        self.statements(&declaration.pre, None)?;
+        self.statements(&declaration.pre, Action::Missing)?;
         Ok(Variable { grants: self.ops, patched })
     }
 
@@ -220,23 +221,23 @@ impl<'c, 't> Builder<'c, 't> {
     }
 }
 
-/// The places that a function's named arguments take.
+/// The places that a function's arguments take, unless that varies.
 fn places_of(prototype: Type) -> Option<Places> {
     let Shape::Function(result, parameters) = prototype.shape() else { return None };
     let mut places = Places::new(result.size());
     for parameter in parameters {
         places.next(parameter.ty.size(), parameter.ty.is_floating());
     }
-    Some(places)
+    (!prototype.is_variadic()).then_some(places)
 }
 
 /// How many words of arguments a function takes on the stack, unless that varies.
 pub(super) fn stack_words(prototype: Type) -> Option<u32> {
-    Some(places_of(prototype).filter(|_| !prototype.is_variadic())?.stack_words())
+    Some(places_of(prototype)?.stack_words())
 }
 
 /// Nothing is known of a function without arguments: BTF says that of those in assembly.
 fn argument_registers(prototype: Type) -> Option<u32> {
-    let registers = places_of(prototype).filter(|_| !prototype.is_variadic())?.integer_registers();
+    let registers = places_of(prototype)?.integer_registers();
     (registers > 0).then_some(registers)
 }

@@ -7,8 +7,22 @@ use crate::syntax::{Expression, Form, Kind, Statement};
 use crate::types::Ty;
 use crate::{Result, Source};
 
-/// The verb around a statement, if there is one; and what it means to the module, if anything.
-pub(super) type Action = Option<Option<Verb>>;
+/// What the verb around a statement asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Action {
+    /// No verb is around it, so it must name no capability.
+    Missing,
+    /// The verb concerns only the kernel, which has every capability.
+    Nothing,
+    Do(Verb),
+}
+
+impl Action {
+    /// Whether the module gets a capability to keep.
+    pub fn grants(self) -> bool {
+        matches!(self, Self::Do(Verb::Grant | Verb::Take))
+    }
+}
 
 impl<'t> Builder<'_, 't> {
     /// What these name with `let` stays known after them.
@@ -24,7 +38,7 @@ impl<'t> Builder<'_, 't> {
                 self.names.push((name, Binding::Value(value)));
                 return Ok(());
             }
-            Statement::Verb(verb, body) => self.statements(body, Some(self.meaning(verb)))?,
+            Statement::Verb(verb, body) => self.statements(body, self.meaning(verb))?,
             Statement::Block(body) => self.statements(body, action)?,
             Statement::Use(at, name, given) => {
                 self.deeper(at, |builder| builder.apply(name, given, action, at))?;
@@ -50,18 +64,18 @@ impl<'t> Builder<'_, 't> {
 
     /// Capabilities pass from the caller before a call, and from the callee after it. The kernel
     /// has them all.
-    fn meaning(&self, verb: &str) -> Option<Verb> {
+    fn meaning(&self, verb: &str) -> Action {
         let module_gives = self.side == Side::Both || (self.side == Side::Caller) != self.is_post;
         match (verb, module_gives) {
-            ("revoke", _) => Some(Verb::Revoke),
-            ("drop", _) => Some(Verb::Drop),
-            ("share", _) => Some(Verb::Share),
-            ("check" | "copy" | "lend", true) => Some(Verb::Check),
-            ("transfer", true) => Some(Verb::Give),
-            ("copy", false) => Some(Verb::Grant),
-            ("transfer", false) => Some(Verb::Take),
-            ("lend", false) => Some(Verb::Lend),
-            _ => None,
+            ("revoke", _) => Action::Do(Verb::Revoke),
+            ("drop", _) => Action::Do(Verb::Drop),
+            ("share", _) => Action::Do(Verb::Share),
+            ("check" | "copy" | "lend", true) => Action::Do(Verb::Check),
+            ("transfer", true) => Action::Do(Verb::Give),
+            ("copy", false) => Action::Do(Verb::Grant),
+            ("transfer", false) => Action::Do(Verb::Take),
+            ("lend", false) => Action::Do(Verb::Lend),
+            _ => Action::Nothing,
         }
     }
 

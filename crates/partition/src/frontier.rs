@@ -52,10 +52,7 @@ impl<'a> Problem<'a> {
     /// The points, in rising λ. The first is at 0.
     pub fn frontier(&self) -> Vec<Point<'a>> {
         let steps = self.steps();
-        // Functions that save something and have no size belong to the first point.
-        let (free, steps) = steps.split_at(steps.partition_point(|step| step.size == 0));
-        let mut first = self.smallest_kernel();
-        free.iter().for_each(|step| step.put(&mut first, Side::Kernel));
+        let (first, steps) = self.first_point(&steps);
         let (mut kernel_size, mut cut_cost) = (self.kernel_size(&first), self.cut_cost(&first));
         let point = |lambda, kernel_size, cut_cost, mut functions: Vec<usize>| {
             functions.sort_unstable();
@@ -82,6 +79,14 @@ impl<'a> Problem<'a> {
         let mut steps = find_steps(self.open_functions_that_ever_stay());
         steps.sort_by(Step::order);
         steps
+    }
+
+    /// The kernel side at λ = 0, and the steps after it. A step without a size belongs to it.
+    pub(crate) fn first_point<'s>(&self, steps: &'s [Step]) -> (Vec<bool>, &'s [Step]) {
+        let (free, later) = steps.split_at(steps.partition_point(|step| step.size == 0));
+        let mut in_kernel = self.smallest_kernel();
+        free.iter().for_each(|step| step.put(&mut in_kernel, Side::Kernel));
+        (in_kernel, later)
     }
 
     /// What is not in the kernel when only cost counts never is, for any balance or budget.

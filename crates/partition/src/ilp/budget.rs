@@ -107,9 +107,7 @@ impl<'a> Problem<'a> {
 
     /// Walks the frontier from the end that uses least of the budget, for as long as that holds.
     fn anchor<'s>(&self, steps: &'s [Step], budget: Budget) -> Result<Anchor<'s>, Error> {
-        let mut in_kernel = self.smallest_kernel();
-        let (free, steps) = steps.split_at(steps.partition_point(|step| step.size == 0));
-        free.iter().for_each(|step| step.put(&mut in_kernel, Side::Kernel));
+        let (mut in_kernel, steps) = self.first_point(steps);
         let (path, side): (Vec<_>, _) = match budget {
             Budget::KernelSize(_) => (steps.iter().map(|it| (it, it.size)).collect(), Side::Kernel),
             Budget::CutCost(_) => {

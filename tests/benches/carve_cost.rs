@@ -10,8 +10,9 @@ use std::process::ExitCode;
 
 use guest::{Guest, Kernel, Series};
 use product_tests::{
-    CARVED_MODULES, Cut, OrFail, Recordings, c_program, carve, channel_totals, cuts,
-    elfsplit_binary, scratch_folder, stock_kernel, stock_module, succeeded, workload_guest,
+    CARVED_MODULES, Cut, OrFail, Recordings, best_round, c_program, carve, channel_totals, cuts,
+    elfsplit_binary, is_chosen, metered, scratch_folder, stock_kernel, stock_module, succeeded,
+    workload_guest,
 };
 use rayon::prelude::*;
 use serde_json::Value;
@@ -22,22 +23,16 @@ const ROUND_TRIPS: f64 = 5000.0;
 const MAX_PIPES: f64 = 2.0;
 const MAX_ERROR: f64 = 0.25;
 
-/// With fast strings the kernel copies by the byte, and the emulator counts each.
-fn counting(guest: Guest) -> Guest {
-    guest.count_instructions().cpu_model("max,-erms,-fsrm")
-}
-
 /// The cost that `calibrate` gives, and that of a pipe's round trip.
 fn calibrate(kernel: &Kernel) -> (Value, f64) {
     let folder = scratch_folder();
-    let guest = counting(Guest::new(kernel)).load("elfsplit").program(elfsplit_binary());
+    let guest = metered(Guest::new(kernel)).load("elfsplit").program(elfsplit_binary());
     let guest = guest.program(c_program("workload", folder.path()));
     let outcome = succeeded(
         guest.run_script("elfsplit calibrate --json --rounds 100 && BRIEF=1 workload pipes"),
     );
     let (cost, pipes) = outcome.stdout.split_once('\n').expect("two lines");
-    let pipes: f64 = pipes.split(' ').next().unwrap_or(pipes).parse().or_fail();
-    (serde_json::from_str(cost).or_fail(), pipes / ROUND_TRIPS)
+    (serde_json::from_str(cost).or_fail(), best_round(pipes) / ROUND_TRIPS)
 }
 
 /// A row of the table for each point, and whether it is within the limit.
@@ -62,7 +57,7 @@ fn compare(series: Series, module: &str, cost: &Value) -> Vec<(String, bool)> {
         );
         script += &format!("carved {module} /carved/{number}\n");
     }
-    let guest = counting(workload_guest(&kernel, &recordings.payload, &[module]))
+    let guest = metered(workload_guest(&kernel, &recordings.payload, &[module]))
         .copy(folder.path(), "/carved");
     let outcome = succeeded(guest.run_script(&script));
     recordings.assert_results(&outcome, &[module; POINTS]);
@@ -92,8 +87,6 @@ fn compare(series: Series, module: &str, cost: &Value) -> Vec<(String, bool)> {
 }
 
 fn main() -> ExitCode {
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let is_chosen = |series: &Series| words.is_empty() || words.contains(&series.to_string());
     let mut all_within_limits = true;
     for series in Series::ALL.into_iter().filter(is_chosen) {
         let (cost, pipe) = calibrate(&stock_kernel(series));

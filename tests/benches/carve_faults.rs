@@ -3,18 +3,16 @@
 //! Prints the table in docs/performance.md, and fails if a fault in moved code makes an oops at its
 //! access. A module's name on the command line chooses that one.
 
-use std::fs;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use guest::Series;
 use product_tests::{
-    CARVED_MODULES, Cut, OrFail, Payload, Recordings, carve, cuts, elfsplit_binary, run_on_host,
-    scratch_folder, stock_kernel, stock_module, workload_guest,
+    CARVED_MODULES, Cut, Payload, Recordings, carve, cuts, elfsplit_binary, first_report,
+    is_chosen, run_on_host, scratch_folder, stock_kernel, stock_module, workload_guest,
 };
 use rayon::prelude::*;
-use serde_json::Value;
 
 /// The nearer of the two to the paper's.
 const SERIES: Series = Series::V6_1;
@@ -65,8 +63,8 @@ fn effects(module: &str, profile: &Path, cuts: &[Cut], fault: usize) -> Vec<(Eff
     inject.arg("inject").arg(stock_module(SERIES, module)).arg("--profile").arg(profile);
     inject.args(["--seed", "1", "--fault", &fault.to_string()]);
     run_on_host(inject.arg("-o").arg(&mutant).arg("--report").arg(&report));
-    let report: Value = serde_json::from_slice(&fs::read(report).or_fail()).or_fail();
-    let text = |key| report["inputs"][0]["injected"][key].as_str().expect("a name");
+    let report = first_report(&report);
+    let text = |key| report["injected"][key].as_str().expect("a name");
 
     let unsplit = effect_of(module, &payload, stock.path());
     let carved = cuts.iter().map(|cut| {
@@ -103,12 +101,12 @@ fn study(module: &str) -> bool {
             100.0 * size
         );
     }
-    !effects.concat().contains(&(Effect::Oops, true))
+    let all = effects.concat();
+    assert!(all.iter().any(|it| it.1), "{module}: no fault in moved code was reached");
+    !all.contains(&(Effect::Oops, true))
 }
 
 fn main() -> ExitCode {
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let is_chosen = |module: &&str| words.is_empty() || words.iter().any(|word| word == module);
     println!(
         "| module | kernel side | faults reached | a call fails | an oops after that | an oops at once | oopses |"
     );

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use guest::{Guest, Kernel, Series};
 use product_tests::{
-    OrFail, assert_no_violation, c_program, isolate, module_of, scratch_folder, stock_kernel,
-    succeeded, test_module,
+    assert_no_violation, best_busy_round, c_program, is_chosen, isolate, logged_costs, metered,
+    module_of, scratch_folder, stock_kernel, succeeded, test_module,
 };
 use rayon::prelude::*;
 
@@ -33,8 +33,7 @@ fn measure(kernel: &Kernel, is_isolated: bool) -> Figures {
     let stock = [&own[..], &[module_of(kernel, "e1000")]].concat();
     let isolated = isolate(kernel, &stock, &["--annotations", ANNOTATIONS].map(Path::new));
     let folder = scratch_folder();
-    // With fast strings the kernel copies by the byte, and the emulator counts each.
-    let mut guest = Guest::new(kernel).count_instructions().cpu_model("max,-erms,-fsrm");
+    let mut guest = metered(Guest::new(kernel));
     for file in &stock {
         let twin = isolated.path().join(file.file_name().expect("a module"));
         guest = guest.load_file(if is_isolated { &twin } else { file });
@@ -45,21 +44,12 @@ fn measure(kernel: &Kernel, is_isolated: bool) -> Figures {
     let outcome = succeeded(guest.timeout(Duration::from_secs(1800)).run_script(script));
     assert_no_violation(&outcome, if is_isolated { &["e1000", "null_ioctl"] } else { &[] });
 
-    let instructions = |line: &str| {
-        assert!(line.ends_with(" 0"), "the guest was idle, and its clock ran on: {line}");
-        line.split(' ').next().unwrap_or(line).parse::<f64>().or_fail()
-    };
-    let mut workloads: Vec<_> = outcome.stdout.lines().map(instructions).collect();
+    let mut workloads: Vec<_> = outcome.stdout.lines().map(best_busy_round).collect();
     let entry = ("an entry, with a principal by name".to_owned(), workloads.remove(0) / IOCTLS);
-    let logged =
-        outcome.log.lines().filter_map(|line| line.split_once("cost: ")?.1.split_once(": "));
-    let checks = logged.map(|(kind, count)| (kind.to_owned(), count.trim().parse().or_fail()));
-    Figures { workloads, checks: checks.chain([entry]).collect() }
+    Figures { workloads, checks: [logged_costs(&outcome), vec![entry]].concat() }
 }
 
 fn main() -> ExitCode {
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let is_chosen = |series: &Series| words.is_empty() || words.contains(&series.to_string());
     let mut all_within_limits = true;
     for series in Series::ALL.into_iter().filter(is_chosen) {
         let kernel = stock_kernel(series);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use guest::{Guest, Series};
 use product_tests::{
-    OrFail, Rewrite, c_program, scratch_folder, stock_kernel, succeeded, test_module,
+    OrFail, Rewrite, best_round, c_program, scratch_folder, stock_kernel, succeeded, test_module,
 };
 
 /// As many as `workload ioctl` makes in a round.
@@ -42,9 +42,7 @@ fn main() {
         }
         let guest = guest.program(c_program("workload", folder.path()));
         let outcome = succeeded(guest.timeout(Duration::from_secs(1200)).run_script(&script));
-        let per_call =
-            |line: &str| line.split(' ').next().unwrap_or(line).parse::<f64>().or_fail() / CALLS;
-        let figures: Vec<_> = outcome.stdout.lines().map(per_call).collect();
+        let figures: Vec<_> = outcome.stdout.lines().map(|line| best_round(line) / CALLS).collect();
         for ((name, ..), figure) in SETUPS.into_iter().zip(&figures) {
             println!("| {series} | {name} | {figure:.1} | {:+.1} |", figure - figures[0]);
         }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use guest::{Guest, Kernel, Series, module_files};
 use product_tests::{
-    OrFail, Rewrite, c_program_for, mips_kernel, rewritten_modules, run_on_host, scratch_folder,
-    stock_kernel, succeeded,
+    OrFail, Rewrite, c_program_for, metered, mips_kernel, rewritten_modules, run_on_host,
+    scratch_folder, stock_kernel, succeeded,
 };
 use rayon::prelude::*;
 
@@ -42,10 +42,6 @@ const TABLES: [Table; 2] = [
         setups: &MIPS_SETUPS,
     },
 ];
-
-/// The emulator counts each step of a `rep` as an instruction. With fast strings on offer the
-/// kernel copies by the byte, and that count would drown the modules' own.
-const CPU_MODEL: &str = "max,-erms,-fsrm";
 
 #[derive(Clone, Copy)]
 struct Setup {
@@ -157,7 +153,7 @@ fn measure(kernel: &Kernel, card: &str, setup: &Setup) -> Vec<Figure> {
         run_on_host(Command::new("mke2fs").args(MKE2FS_OPTIONS.split(' ')).arg(&image).arg("32M"));
         (guest.copy(image, "/ext4.img"), "cat /ext4.img >$1".to_owned())
     } else {
-        let guest = guest.cpu_model(CPU_MODEL).memory_mib(1024).program("mke2fs");
+        let guest = metered(guest).memory_mib(1024).program("mke2fs");
         (guest, format!("/usr/local/bin/mke2fs {MKE2FS_OPTIONS} $1"))
     };
     let workloads = concat!(

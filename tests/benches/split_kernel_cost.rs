@@ -9,7 +9,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use guest::{Guest, Kernel, SplitKernelBuild};
-use product_tests::{OrFail, c_program, cache, elfsplit_binary, scratch_folder, succeeded};
+use product_tests::{
+    OrFail, best_round, c_program, cache, elfsplit_binary, metered, scratch_folder, succeeded,
+};
 
 const WORKLOADS: [&str; 3] = ["syscalls", "forks", "pipes"];
 const BUILD_LIMIT: f64 = 5.0;
@@ -46,18 +48,13 @@ fn build(folder: &Path, is_split: bool) -> (Kernel, f64) {
 /// The instructions of each workload's best round.
 fn measure(kernel: &Kernel, binding: &str) -> Vec<f64> {
     let folder = scratch_folder();
-    // With fast strings the emulator would count each byte that the kernel copies.
-    let guest = Guest::new(kernel).count_instructions().cpu_model("max,-erms,-fsrm");
+    let guest = metered(Guest::new(kernel));
     // Where a process's memory lies decides how many page tables a fork copies.
     let guest = guest.kernel_args("norandmaps").program(c_program("workload", folder.path()));
     let workloads = WORKLOADS.map(|name| format!("workload {name}\n")).concat();
     let script = format!("set -e\nsleep 100000 &\n{binding}\nsleep 5\n{workloads}");
     let outcome = succeeded(guest.timeout(Duration::from_secs(1200)).run_script(&script));
-    outcome
-        .stdout
-        .lines()
-        .map(|line| line.split(' ').next().unwrap_or(line).parse().or_fail())
-        .collect()
+    outcome.stdout.lines().map(best_round).collect()
 }
 
 fn main() -> ExitCode {

@@ -6,7 +6,7 @@
 use std::process::ExitCode;
 
 use guest::Series;
-use product_tests::{OrFail, Servers, stock_kernel};
+use product_tests::{OrFail, Servers, is_chosen, metered, stock_kernel};
 
 const WORKLOADS: [&str; 5] = ["nginx", "redis", "loop", "syscalls", "pipes"];
 const GRANULARITIES: [&str; 3] = ["block", "symbol", "syscall"];
@@ -19,8 +19,7 @@ const MEMORY_LIMIT_KIB: f64 = 8e6 / 1024.0;
 
 /// The first number of each line that a script prints, with a clock that counts instructions.
 fn count(servers: &Servers, script: &str) -> Vec<f64> {
-    // With fast strings the emulator would count each byte that the kernel copies.
-    let guest = servers.guest().count_instructions().cpu_model("max,-erms,-fsrm");
+    let guest = metered(servers.guest());
     let guest =
         guest.kernel_args("norandmaps").file("/cost", include_str!("../scripts/view_cost.sh"));
     // Closed connections would linger, and make each round slower than the last.
@@ -122,15 +121,13 @@ fn crowd(servers: &Servers) -> bool {
 }
 
 fn main() -> ExitCode {
-    let choice = std::env::args().skip(1).find(|word| !word.starts_with('-'));
-    let is_chosen = |name: &str| choice.as_deref().is_none_or(|word| word == name);
     let mut is_within_limits = true;
-    for series in Series::ALL.into_iter().filter(|series| is_chosen(&series.to_string())) {
+    for series in Series::ALL.into_iter().filter(is_chosen) {
         let kernel = stock_kernel(series);
         let servers = Servers::new(&kernel);
         is_within_limits &= learning(series, &servers) & running(series, &servers);
     }
-    if is_chosen("crowd") {
+    if is_chosen(&"crowd") {
         is_within_limits &= crowd(&Servers::new(&stock_kernel(Series::V6_12)));
     }
     if is_within_limits { ExitCode::SUCCESS } else { ExitCode::FAILURE }

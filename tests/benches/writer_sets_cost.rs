@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use guest::{Guest, Kernel, SplitKernelBuild};
 use product_tests::{
-    OrFail, assert_no_violation, c_program, cache, elfsplit_binary, isolate, module_of,
-    scratch_folder, succeeded, test_module, writer_sets_kernel,
+    OrFail, assert_no_violation, best_busy_round, c_program, cache, elfsplit_binary, first_report,
+    isolate, logged_costs, metered, module_of, scratch_folder, succeeded, test_module,
+    writer_sets_kernel,
 };
 
 const ANNOTATIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/modules/listener/listener.ann");
@@ -30,8 +31,7 @@ fn measure(kernel: &Kernel) -> Figures {
     let stock = [test_module(kernel, "listener"), module_of(kernel, "e1000")];
     let isolated = isolate(kernel, &stock, &["--annotations", ANNOTATIONS].map(Path::new));
     let folder = scratch_folder();
-    // With fast strings the emulator would count each byte that the kernel copies.
-    let guest = (Guest::new(kernel).count_instructions().cpu_model("max,-erms,-fsrm"))
+    let guest = metered(Guest::new(kernel))
         .kernel_args("norandmaps")
         .load_file(isolated.path().join("listener.ko"))
         .load_file(isolated.path().join("e1000.ko"))
@@ -44,15 +44,9 @@ fn measure(kernel: &Kernel) -> Figures {
     let outcome = succeeded(guest.timeout(Duration::from_secs(1800)).run_script(script));
     assert_no_violation(&outcome, &["e1000", "listener"]);
 
-    let instructions = |line: &str| {
-        assert!(line.ends_with(" 0"), "the guest was idle, and its clock ran on: {line}");
-        line.split(' ').next().unwrap_or(line).parse::<f64>().or_fail()
-    };
-    let logged =
-        outcome.log.lines().filter_map(|line| line.split_once("cost: ")?.1.split_once(": "));
     Figures {
-        workloads: outcome.stdout.lines().map(instructions).collect(),
-        calls: logged.map(|(kind, n)| (kind.to_owned(), n.trim().parse().or_fail())).collect(),
+        workloads: outcome.stdout.lines().map(best_busy_round).collect(),
+        calls: logged_costs(&outcome),
     }
 }
 
@@ -79,9 +73,8 @@ fn measure_unchecked(root: &Path) -> Figures {
 }
 
 fn print_coverage(root: &Path) {
-    let report = fs::read(root.join("vmlinux.split.json")).or_fail();
-    let report = serde_json::from_slice::<serde_json::Value>(&report).or_fail();
-    let sets = &report["inputs"][0]["writer_sets"];
+    let report = first_report(&root.join("vmlinux.split.json"));
+    let sets = &report["writer_sets"];
     let number = |key| sets[key].as_u64().expect("a count");
     let mut kinds = BTreeMap::new();
     for call in sets["untraced"].as_array().expect("a list") {

@@ -28,15 +28,6 @@ listed() {
 	echo >$TRACING/trace
 }
 
-# try CASE [PREFIX...]: the exit status, the output, and what elfsplit logged.
-try() {
-	name=$1
-	shift
-	dmesg -c >/dev/null
-	output=$("$@" head "/proc/handover/$name")
-	echo "$? $output|$(dmesg | sed -n 's/.*elfsplit: //p')"
-}
-
 echo 0 >$TRACING/tracing_on
 echo 8000 >$TRACING/buffer_size_kb
 echo function-fork >$TRACING/trace_options

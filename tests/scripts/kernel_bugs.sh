@@ -2,15 +2,6 @@
 # shellcheck disable=SC2086 # $SPLIT, from expect.sh, is one word
 # The core kernel's own checks, both ways. The last case ends the guest.
 
-# try CASE [PREFIX...]: the exit status, the output, and what elfsplit logged.
-try() {
-	name=$1
-	shift
-	dmesg -c >/dev/null
-	output=$("$@" head "/proc/handover/$name")
-	echo "$? $output|$(dmesg | sed -n 's/.*elfsplit: //p')"
-}
-
 is "a good callback" "0 called|" "$(try good_callback hardened)"
 is "a bad one, unbound" "0 called|" "$(try bad_callback)"
 has "a bad one, bound" '^137 \|fptr violation at bsearch__hdn.* middle of a function; the task ends' \

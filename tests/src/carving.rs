@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use elfmodel::container::decompress;
-use elfmodel::elf::Object;
 use elfsplit::graph::{GraphOptions, graph};
 use guest::{Kernel, Outcome};
 use profile::{Partition, Profile};
 use serde_json::Value;
 
 use crate::frontier::partition;
-use crate::{OrFail, elfsplit_binary, frontier, run_on_host, test_module};
+use crate::{
+    OrFail, elfsplit_binary, first_report, frontier, run_on_host, section_bytes, test_module,
+};
 
 /// Those of the recorded modules that the paper has split too.
 pub const CARVED_MODULES: [&str; 3] = ["romfs", "psmouse", "8139cp"];
@@ -61,7 +62,7 @@ pub fn carve(kernel: &Kernel, module: &Path, partition: &Path, folder: &Path) ->
     let (mut command, report) = (Command::new(elfsplit_binary()), folder.join("report.json"));
     command.arg("carve").arg(module).arg("--partition").arg(partition).arg("--out-dir").arg(folder);
     run_on_host(command.arg("--kernel").arg(kernel.root()).arg("--report").arg(&report));
-    serde_json::from_slice::<Value>(&fs::read(report).or_fail()).or_fail()["inputs"][0].take()
+    first_report(&report)
 }
 
 /// What the kernel has logged for each carved module that was unloaded.
@@ -89,10 +90,7 @@ pub fn carve_errand(kernel: &Kernel, start: &str, folder: &Path) -> PathBuf {
 
 /// The descriptor of a carved module, with its last tables unpacked.
 fn descriptor(module: &Path) -> Vec<u8> {
-    let bytes = fs::read(module).or_fail();
-    let object = Object::read(&bytes).or_fail();
-    let section = object.find_section(".elfsplit.carve").expect("a descriptor");
-    let mut tables = object[section].data.to_vec();
+    let mut tables = section_bytes(&fs::read(module).or_fail(), ".elfsplit.carve");
     let packed = tables.windows(5).position(|it| it == b"\xfd7zXZ").expect("an xz stream");
     let rest = decompress(tables.split_off(packed)).or_fail();
     [tables, rest].concat()

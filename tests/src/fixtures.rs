@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use guest::{Architecture, Cache, Guest, Kernel, KernelSpec, Series, SplitKernelBuild};
 
@@ -49,6 +50,20 @@ pub fn sanitized_kernel() -> &'static Kernel {
         build.config(format!("{PACKAGE}/kernels/sanitized.config")).run().or_fail()
     });
     &KERNEL
+}
+
+/// The time for work that may take so many seconds on a stock kernel. Sanitizers slow it down.
+pub fn time_limit(kernel: &Kernel, seconds: u64) -> Duration {
+    let config = std::fs::read_to_string(kernel.root().join(".config")).unwrap_or_default();
+    Duration::from_secs(if config.contains("\nCONFIG_KASAN=y") { 3 * seconds } else { seconds })
+}
+
+/// Makes Linux 6.12 write code into each function's padding, and point calls at it.
+pub fn with_call_depth_tracking(guest: Guest) -> Guest {
+    guest
+        .cpu_model("Skylake-Client,vendor=GenuineIntel")
+        .kernel_args("retbleed=stuff spectre_v2=retpoline")
+        .expect_log("Setting up call depth tracking")
 }
 
 /// The user's cache, with its notices on standard error.

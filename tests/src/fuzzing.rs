@@ -13,7 +13,8 @@ use profile::{Partition, Profile, import};
 use view::View;
 
 use crate::{
-    OrFail, Rewrite, all_that_can_move, kernel_types, mips_kernel, module_of, stock_module,
+    OrFail, Rewrite, all_that_can_move, empty_recording, kernel_types, mips_kernel, module_of,
+    stock_module,
 };
 
 /// A parser, and good inputs to start from.
@@ -86,23 +87,20 @@ fn rewritten() -> Vec<Vec<u8>> {
     let forms = [Rewrite::Relift, Rewrite::Split, Rewrite::Pic, Rewrite::MOVING];
     let mut all: Vec<_> = forms.map(|it| it.apply_to(&ORIGINAL).or_fail()).into();
     all.push(elfsplit::isolate(&ORIGINAL, &auditing()).or_fail().bytes);
-    all.push(
-        elfsplit::instrument(&ORIGINAL, &InstrumentOptions::new(TYPES.clone())).or_fail().bytes,
-    );
+    all.push(instrumented());
     all
+}
+
+fn instrumented() -> Vec<u8> {
+    elfsplit::instrument(&ORIGINAL, &InstrumentOptions::new(TYPES.clone())).or_fail().bytes
 }
 
 fn profiles() -> Vec<Vec<u8>> {
     vec![serde_json::to_vec(&*GRAPH).or_fail(), br#"{"kernel": ["f"], "user": ["g"]}"#.to_vec()]
 }
 
-/// The device gives the table of probes as it is in memory.
 fn recordings() -> Vec<Vec<u8>> {
-    let module = rewritten().pop().expect("an instrumented module");
-    let object = elfmodel::elf::Object::read(&module).or_fail();
-    let table = &object[object.find_section(".elfsplit.probes").expect("a table")].data;
-    let size = u32::from_le_bytes(*table[12..].first_chunk().expect("a header"));
-    vec![table[..size as usize].to_vec()]
+    vec![empty_recording(&instrumented())]
 }
 
 fn auditing() -> IsolateOptions {

@@ -8,7 +8,9 @@ use elfmodel::elf::Object;
 use elfsplit::record::Recording;
 use elfsplit::{Error, Hints, InstrumentOptions, KernelTypes, SplitOptions};
 use guest::Series;
-use product_tests::{OrFail, Rewrite, stock_kernel, stock_module};
+use product_tests::{
+    FUZZ_TARGETS, OrFail, Rewrite, empty_recording, section_bytes, stock_kernel, stock_module,
+};
 use rayon::prelude::*;
 use x86rewrite::passes::split::{Request, split};
 
@@ -107,11 +109,6 @@ static INSTRUMENT: LazyLock<InstrumentOptions> = LazyLock::new(|| {
     options
 });
 
-fn section(module: &[u8], name: &str) -> Vec<u8> {
-    let object = Object::read(module).or_fail();
-    object[object.find_section(name).expect(name)].data.to_vec()
-}
-
 /// Instruments a module with other BTF. Whatever the types say, the output must be safe to load.
 fn instrument_with_types(module: &[u8], btf: Vec<u8>) -> elfsplit::Result<()> {
     let mut object = Object::read(module).or_fail();
@@ -146,7 +143,9 @@ fn try_damaged(good: &[u8], rounds: u64, accepts: impl Fn(Vec<u8>) -> bool + Syn
 #[test]
 fn damaged_types_are_refused_or_harmless() {
     let module = small_module(Series::V6_12, "romfs");
-    try_damaged(&section(&module, ".BTF"), 500, |btf| instrument_with_types(&module, btf).is_ok());
+    try_damaged(&section_bytes(&module, ".BTF"), 500, |btf| {
+        instrument_with_types(&module, btf).is_ok()
+    });
 }
 
 #[test]
@@ -198,10 +197,9 @@ fn types_that_contain_themselves_or_multiply_come_to_an_end() {
 /// What the device would give for a module in which every probe has counted nearly 2^64 calls.
 fn recording() -> Vec<u8> {
     let module = elfsplit::instrument(&small_module(Series::V6_12, "romfs"), &INSTRUMENT).or_fail();
-    let mut table = section(&module.bytes, ".elfsplit.probes");
-    let [size, first, count] =
-        [12, 32, 36].map(|at| u32::from_le_bytes(*table[at..].first_chunk().unwrap()) as usize);
-    table.truncate(size);
+    let mut table = empty_recording(&module.bytes);
+    let [first, count] =
+        [32, 36].map(|at| u32::from_le_bytes(*table[at..].first_chunk().unwrap()) as usize);
     table[first..].chunks_mut(48).take(count).for_each(|record| record[..24].fill(0xfe));
     table
 }
@@ -216,4 +214,14 @@ fn a_damaged_recording_never_causes_a_panic() {
         let reached = |all: Vec<Recording>| all.iter().any(|it| it.reached_functions() > 0);
         elfsplit::record::read(&bytes).is_ok_and(reached)
     });
+}
+
+#[test]
+fn each_fuzz_target_accepts_its_seeds_and_refuses_noise() {
+    for target in FUZZ_TARGETS {
+        for (number, seed) in (target.seeds)().iter().enumerate() {
+            assert!((target.run)(seed), "{}: seed {number}", target.name);
+        }
+        assert!(!(target.run)(b"\x01 {noise"), "{}", target.name);
+    }
 }

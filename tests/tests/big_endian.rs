@@ -5,7 +5,7 @@ use std::fs;
 use elfsplit::SplitOptions;
 use guest::{Architecture, Kernel, SplitKernelBuild};
 use product_tests::{
-    OrFail, Payload, Rewrite, assert_all_ok, c_program_for, cache, elfsplit_binary,
+    OrFail, Payload, Rewrite, assert_all_ok, c_program_for, cache, elfsplit_binary, first_report,
     guest_with_elfsplit, rewritten_modules, run_checks, scratch_folder, succeeded, test_module,
 };
 
@@ -32,7 +32,8 @@ fn check(kernel: &Kernel, more: &str, checks: usize) {
     fs::write(modules.path().join("handover.ko"), split.bytes).or_fail();
 
     let guest = guest_with_elfsplit(kernel).overlay(modules.path()).load("romfs").load("handover");
-    let script = include_str!("../scripts/big_endian.sh");
+    let script =
+        concat!(include_str!("../scripts/handover.sh"), include_str!("../scripts/big_endian.sh"));
     let script = format!("CHECKSUM={}\n{script}\n{more}\necho done", payload.checksum);
     let folder = scratch_folder();
     let program = c_program_for(kernel.architecture(), "indirect_uname", folder.path());
@@ -48,8 +49,7 @@ fn split_modules_run_on_it_and_then_it_runs_split() {
 
     let kernel = build(true);
     check(&kernel, "split_kernel", 24);
-    let report = fs::read(kernel.root().join("vmlinux.split.json")).or_fail();
-    let report = &serde_json::from_slice::<serde_json::Value>(&report).or_fail()["inputs"][0];
+    let report = first_report(&kernel.root().join("vmlinux.split.json"));
     let left = report["left_alone"].as_array().expect("a list").iter();
     let left = left.filter(|function| function["by_design"] != true).count() as u64;
     let hardened = report["hardened"].as_u64().expect("a count");

@@ -1,9 +1,9 @@
 //! `elfsplit calibrate` in a guest. No time is judged, only what must hold of any measurement.
 
-use std::time::Duration;
-
 use guest::{Guest, Kernel, Series};
-use product_tests::{OrFail, elfsplit_binary, sanitized_kernel, stock_kernel, succeeded};
+use product_tests::{
+    OrFail, elfsplit_binary, run_checks, sanitized_kernel, stock_kernel, succeeded, time_limit,
+};
 use profile::{Cost, Function, Profile};
 
 fn calibrate(kernel: &Kernel) {
@@ -13,10 +13,9 @@ fn calibrate(kernel: &Kernel) {
         .provide("elfsplit")
         .program(elfsplit_binary())
         .file("/profile.json", serde_json::to_vec(&profile).or_fail())
-        .timeout(Duration::from_secs(600));
+        .timeout(time_limit(kernel, 360));
     let checks = include_str!("../scripts/calibrate.sh");
-    let script = format!("{}{checks}", include_str!("../scripts/expect.sh"));
-    let outcome = succeeded(guest.run_script(&script));
+    let outcome = succeeded(run_checks(guest, checks));
 
     let expected =
         checks.lines().filter(|line| line.starts_with("is ") || line.starts_with("has "));

@@ -126,7 +126,8 @@ fn probes_of_accesses_pass_the_checker() {
             elfsplit::instrument(&bytes, &options).or_fail().bytes
         });
         let findings = verify::check(&bytes, &with).or_fail().findings;
-        assert!(findings.is_empty() && with.len() > without.len(), "{name}: {}", findings[0]);
+        assert_eq!(findings, [], "{name}");
+        assert!(with.len() > without.len(), "{name}");
     }
 }
 

@@ -1,11 +1,9 @@
 //! Moved code does what it did in the kernel, and its bugs and a wrong program fail only a call.
 
-use std::time::Duration;
-
 use guest::{Guest, Kernel, Series};
 use product_tests::{
     assert_all_ok, c_program, carve_errand, run_checks, sanitized_kernel, scratch_folder,
-    stock_kernel, succeeded, test_module,
+    stock_kernel, succeeded, test_module, time_limit,
 };
 
 fn errands_run(kernel: &Kernel) {
@@ -17,7 +15,7 @@ fn errands_run(kernel: &Kernel) {
         .copy(&stock, "/stock/errand.ko")
         .copy(carved, "/carved")
         .copy(other, "/other")
-        .timeout(Duration::from_secs(600));
+        .timeout(time_limit(kernel, 400));
     assert_all_ok(&succeeded(run_checks(guest, include_str!("../scripts/carved_errands.sh"))), 36);
 }
 

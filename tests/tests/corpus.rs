@@ -2,11 +2,9 @@
 
 use std::fs;
 
-use elfsplit::{
-    Hardenings, Hints, InstrumentOptions, KernelTypes, PicOptions, Report, SplitOptions,
-};
-use guest::{Module, Series, module_files};
-use product_tests::{OrFail, Rewrite, stock_kernel, test_module, test_modules};
+use elfsplit::{Hardenings, Hints, InstrumentOptions, PicOptions, Report, SplitOptions};
+use guest::{Series, module_files};
+use product_tests::{OrFail, Rewrite, kernel_types, stock_kernel, test_module, test_modules};
 use rayon::prelude::*;
 use verify::Form;
 
@@ -96,19 +94,9 @@ fn partly_split_modules_verify() {
     }
 }
 
-/// The kernel's types, with those of the modules that a module depends on.
-fn instrument_options(series: Series) -> InstrumentOptions {
-    let kernel = stock_kernel(series);
-    let files = kernel.modules_by_name().or_fail();
-    let types = KernelTypes::new(&fs::read(kernel.image()).or_fail()).or_fail();
-    InstrumentOptions::new(types.with_modules(move |name| {
-        Some(Module::read(files.get(&name.replace('-', "_"))?).or_fail().bytes().to_vec())
-    }))
-}
-
 fn check_instrumented(step: usize) {
     for series in Series::ALL {
-        let options = instrument_options(series);
+        let options = InstrumentOptions::new(kernel_types(series));
         let reports = check_all(series, step, |bytes| elfsplit::instrument(bytes, &options));
         let sum = |field: fn(&Report) -> usize| reports.iter().map(field).sum::<usize>();
         let (uncounted, functions) = (sum(|it| it.left_alone.len()), sum(|it| it.functions));
@@ -132,7 +120,7 @@ fn every_module_instruments_and_verifies() {
 fn the_counted_module_instruments_and_verifies() {
     for series in Series::ALL {
         let original = fs::read(test_module(&stock_kernel(series), "counted")).or_fail();
-        let mut options = instrument_options(series);
+        let mut options = InstrumentOptions::new(kernel_types(series));
         options.hints = Hints::parse(include_bytes!("../modules/counted/counted.hints")).or_fail();
         let output = elfsplit::instrument(&original, &options).or_fail();
         let verdict = verify::check(&original, &output.bytes).or_fail();

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use guest::{Guest, Kernel, Series};
 use product_tests::{
-    OrFail, c_program, elfsplit_binary, run_on_host, sanitized_kernel, scratch_folder,
-    stock_kernel, stock_module, succeeded, test_module,
+    OrFail, c_program, elfsplit_binary, run_checks, run_on_host, sanitized_kernel, scratch_folder,
+    stock_kernel, stock_module, succeeded, test_module, time_limit,
 };
 use profile::{KERNEL, Profile, Side};
 
@@ -42,11 +42,10 @@ fn counts_are_known(kernel: Kernel, calls_for_locks: u64) -> (Profile, bool) {
     let folder = scratch_folder();
     let module = test_module(&kernel, "counted");
     let has_types = instrument(&kernel, &module, folder.path(), &["--hints", HINTS]);
-    let guest = Guest::new(&kernel).cpus(2).timeout(Duration::from_secs(600));
+    let guest = Guest::new(&kernel).cpus(2).timeout(time_limit(&kernel, 240));
     let guest = guest.provide_file(folder.path().join("counted.ko")).program(elfsplit_binary());
-    let script = [include_str!("../scripts/expect.sh"), include_str!("../scripts/counting.sh")];
-    let outcome =
-        succeeded(guest.program(c_program("as_user", folder.path())).run_script(&script.concat()));
+    let guest = guest.program(c_program("as_user", folder.path()));
+    let outcome = succeeded(run_checks(guest, include_str!("../scripts/counting.sh")));
     let (checks, files) = files(&outcome.stdout);
     assert_eq!(checks.lines().filter(|line| line.starts_with("ok ")).count(), 12, "{checks}");
     let [lives, second, stopped] = ["lives", "second", "stopped"]

@@ -3,14 +3,13 @@
 //! The checks themselves are in `scripts/`.
 
 use std::fs;
-use std::time::Duration;
 
 use elfsplit::SplitOptions;
 use guest::{Failure, Guest, Kernel, Series};
 use product_tests::{
     OrFail, Rewrite, assert_all_ok, c_program_for, guest_with_elfsplit, mips_kernel,
     rewritten_modules, run_checks, sanitized_kernel, scratch_folder, stock_kernel, succeeded,
-    test_modules,
+    test_modules, time_limit,
 };
 use tempfile::TempDir;
 
@@ -50,7 +49,7 @@ impl Lab {
     }
 
     fn guest(&self) -> Guest<'_> {
-        let guest = guest_with_elfsplit(&self.kernel).timeout(Duration::from_secs(600));
+        let guest = guest_with_elfsplit(&self.kernel).timeout(time_limit(&self.kernel, 300));
         guest.overlay(self.modules.path())
     }
 

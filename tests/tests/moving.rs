@@ -3,12 +3,11 @@
 //! The checks themselves are in `scripts/`.
 
 use std::fs;
-use std::time::Duration;
 
 use guest::{Guest, Kernel, Series};
 use product_tests::{
     OrFail, Rewrite, assert_all_ok, c_program, run_checks, sanitized_kernel, scratch_folder,
-    stock_kernel, succeeded, test_modules,
+    stock_kernel, succeeded, test_modules, time_limit, with_call_depth_tracking,
 };
 
 const SCRIPTS: [&str; 5] = [
@@ -51,7 +50,7 @@ fn check(kernel: &Kernel, levels: u32, modes: &[Mode], adjust: fn(Guest) -> Gues
     let folder = scratch_folder();
     let mut guest = adjust(Guest::new(kernel))
         .kernel_args(if levels == 4 { "no5lvl" } else { "" })
-        .timeout(Duration::from_secs(900))
+        .timeout(time_limit(kernel, 800))
         .program(c_program("as_user", folder.path()))
         .provide("elfsplit")
         .load_file(nomad.join("witness.ko"))
@@ -177,12 +176,7 @@ fn on_6_12_with_4_levels_isolation_and_no_retpolines() {
 #[test]
 #[ignore = "varies the guests above; make test-full runs it"]
 fn under_call_depth_tracking() {
-    check(&stock_kernel(Series::V6_12), 4, &[ONCE, MOVING], |guest| {
-        guest
-            .cpu_model("Skylake-Client,vendor=GenuineIntel")
-            .kernel_args("retbleed=stuff spectre_v2=retpoline")
-            .expect_log("Setting up call depth tracking")
-    });
+    check(&stock_kernel(Series::V6_12), 4, &[ONCE, MOVING], with_call_depth_tracking);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use guest::{Guest, Kernel, Outcome, Series};
 use product_tests::{
     OrFail, Payload, Rewrite, mips_kernel, rewritten_modules, stock_kernel, succeeded, test_module,
+    with_call_depth_tracking,
 };
 
 /// For each driver, a function that its work must reach, as `MODULE:FUNCTION`.
@@ -242,16 +243,11 @@ fn converted_drivers_give_stock_results() {
     }
 }
 
-/// Here the kernel writes code into each function's padding, and points calls at it.
 #[test]
 #[ignore = "takes minutes; make test-full runs it"]
 fn hardened_drivers_work_under_call_depth_tracking() {
     run(&stock_kernel(Series::V6_12), &Work::every_driver(), Variant::Hardened, |guest| {
-        guest
-            .cpu_model("Skylake-Client,vendor=GenuineIntel")
-            .kernel_args("retbleed=stuff spectre_v2=retpoline")
-            .expect_log("RETBleed: Mitigation: Stuffing")
-            .expect_log("Setting up call depth tracking")
+        with_call_depth_tracking(guest).expect_log("RETBleed: Mitigation: Stuffing")
     });
 }
 

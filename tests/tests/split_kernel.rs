@@ -8,8 +8,8 @@ use std::time::Duration;
 use elfsplit::{Hardenings, SplitOptions};
 use guest::{Failure, Guest};
 use product_tests::{
-    OrFail, assert_all_ok, c_program, cache, elfsplit_binary, run_checks, run_on_host,
-    scratch_folder, split_kernel, succeeded, test_module, test_modules,
+    OrFail, assert_all_ok, c_program, cache, elfsplit_binary, first_report, run_checks,
+    run_on_host, scratch_folder, split_kernel, succeeded, test_module, test_modules,
 };
 
 /// It runs random bytes and makes no system call, and QEMU 7.2 gets some of them wrong.
@@ -76,8 +76,7 @@ fn nearly_every_function_is_hardened() {
         .partition(|name| copied.contains(name));
     assert!(hardened.len() > 10_000 && others.len() * 99 <= hardened.len(), "{others:?}");
 
-    let report = fs::read(root.join("vmlinux.split.json")).or_fail();
-    let report = &serde_json::from_slice::<serde_json::Value>(&report).or_fail()["inputs"][0];
+    let report = first_report(&root.join("vmlinux.split.json"));
     assert_eq!(report["gates"], 0);
     let reasons = report["left_alone"].to_string();
     let unexplained: Vec<_> =
@@ -112,7 +111,10 @@ fn the_kernels_own_checks_stop_bugs_only_when_bound() {
     fs::write(folder.path().join("handover.ko"), split.or_fail().bytes).or_fail();
 
     let guest = guest().overlay(folder.path()).load("handover");
-    let result = run_checks(guest, include_str!("../scripts/kernel_bugs.sh"));
+    let result = run_checks(
+        guest,
+        concat!(include_str!("../scripts/handover.sh"), include_str!("../scripts/kernel_bugs.sh")),
+    );
     let Err(guest::Error::Guest { failure: Failure::Complaint(_), outcome, .. }) = result else {
         panic!("the guest survived runaway recursion: {result:?}");
     };

@@ -6,6 +6,7 @@ use guest::{Guest, Kernel, Series};
 use product_tests::{
     Rewrite, assert_all_ok, c_program, guest_with_elfsplit, rewritten_modules, run_checks,
     sanitized_kernel, scratch_folder, stock_kernel, succeeded, test_module,
+    with_call_depth_tracking,
 };
 
 /// The functions of `views.sh`, and how many checks each makes.
@@ -78,12 +79,7 @@ fn views_work_under_call_depth_tracking() {
         &stock_kernel(Series::V6_12),
         "symbol",
         &[&[("modules", 4)], &STOPS[..]].concat(),
-        |guest| {
-            guest
-                .cpu_model("Skylake-Client,vendor=GenuineIntel")
-                .kernel_args("retbleed=stuff spectre_v2=retpoline")
-                .expect_log("Setting up call depth tracking")
-        },
+        with_call_depth_tracking,
     );
 }
 

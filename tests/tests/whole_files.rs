@@ -47,7 +47,7 @@ fn outputs(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 /// The limit on a file's size ends a command in the middle of a write, as a kill would at the worst moment.
 #[test]
-fn a_command_that_dies_in_a_write_leaves_each_file_old_or_new() {
+fn a_command_that_dies_in_a_write_leaves_the_old_files() {
     let scratch = scratch_folder();
     let folder = scratch.path();
     fs::copy(stock_module(Series::V6_12, "romfs"), folder.join("romfs.ko")).or_fail();
@@ -66,13 +66,8 @@ fn a_command_that_dies_in_a_write_leaves_each_file_old_or_new() {
             assert_eq!(output.or_fail().status.signal(), Some(SIGXFSZ), "{line}");
             let left = outputs(folder);
             assert!(left.keys().eq(new.keys()), "{line}: {:?}", left.keys());
-            assert!(
-                left.iter().all(|(path, it)| it == b"old" || *it == new[path]),
-                "{line}: {limit}"
-            );
-            // A module and its program fit only each other.
-            let old = left.values().filter(|it| *it == b"old").count();
-            assert_eq!(old, left.len(), "{line}: {limit}");
+            // Not even a whole new file: a module and its program fit only each other.
+            assert!(left.values().all(|it| it == b"old"), "{line}: {limit}");
         }
     }
 }

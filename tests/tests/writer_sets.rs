@@ -7,9 +7,9 @@ use std::process::Command;
 use elfsplit::SplitOptions;
 use guest::{Guest, Kernel, Series};
 use product_tests::{
-    OrFail, Payload, assert_all_ok, assert_no_violation, c_program, isolate, isolated_modules,
-    run_checks, run_on_host, scratch_folder, stock_kernel, succeeded, test_module,
-    writer_sets_kernel,
+    OrFail, Payload, assert_all_ok, assert_no_violation, c_program, first_report, isolate,
+    isolated_modules, run_checks, run_on_host, scratch_folder, stock_kernel, succeeded,
+    test_module, writer_sets_kernel,
 };
 use tempfile::TempDir;
 
@@ -120,9 +120,8 @@ fn real_modules_are_not_stopped() {
 #[test]
 #[ignore = "builds a kernel"]
 fn nearly_every_call_is_traced_and_the_others_have_a_reason() {
-    let report = fs::read(writer_sets_kernel().root().join("vmlinux.split.json")).or_fail();
-    let report = serde_json::from_slice::<serde_json::Value>(&report).or_fail();
-    let sets = &report["inputs"][0]["writer_sets"];
+    let report = first_report(&writer_sets_kernel().root().join("vmlinux.split.json"));
+    let sets = &report["writer_sets"];
     let [calls, checked] = ["calls", "checked"].map(|key| sets[key].as_u64().expect(key));
     assert!(calls > 2000 && checked * 100 > calls * 80, "{checked} of {calls}");
     for call in sets["untraced"].as_array().expect("a list") {

@@ -97,14 +97,19 @@ fn rewrites(stock: &[u8], types: Option<&KernelTypes>) -> Vec<(&'static str, Vec
     forms
 }
 
-fn results_agree(kernel: &Kernel, seeds: Range<u64>, has_retpolines: bool) {
+/// Only x86-64 has `types`, and with them the forms that need them.
+fn results_agree(
+    kernel: &Kernel,
+    types: Option<&KernelTypes>,
+    seeds: Range<u64>,
+    has_retpolines: bool,
+) {
     let folder = scratch_folder();
     let stock = build(kernel, seeds.clone(), has_retpolines, folder.path());
-    let types = (!kernel.architecture().is_mips()).then(|| kernel_types(Series::V6_12));
-    let mut forms = rewrites(&stock, types.as_ref());
+    let mut forms = rewrites(&stock, types);
     let mut guest = Guest::new(kernel).cpus(1).load("elfsplit").timeout(Duration::from_secs(1200));
     if let Some(types) = types {
-        let carved = carve(&stock, types);
+        let carved = carve(&stock, types.clone());
         guest = guest.file("/programs-user", carved.program);
         forms.push(("carved", carved.module));
     }
@@ -127,30 +132,30 @@ fn results_agree(kernel: &Kernel, seeds: Range<u64>, has_retpolines: bool) {
     }
 }
 
-fn a_thousand_agree(kernel: &Kernel) {
+fn a_thousand_agree(kernel: &Kernel, types: Option<&KernelTypes>) {
     (0..1000 / BATCH).par_bridge().for_each(|batch| {
-        results_agree(kernel, batch * BATCH..(batch + 1) * BATCH, batch % 2 == 0);
+        results_agree(kernel, types, batch * BATCH..(batch + 1) * BATCH, batch % 2 == 0);
     });
 }
 
 #[test]
 fn a_few_agree_on_x86_64() {
-    results_agree(&stock_kernel(Series::V6_12), 0..10, false);
+    results_agree(&stock_kernel(Series::V6_12), Some(&kernel_types(Series::V6_12)), 0..10, false);
 }
 
 #[test]
 fn a_few_agree_on_mips() {
-    results_agree(&mips_kernel(), 0..10, false);
+    results_agree(&mips_kernel(), None, 0..10, false);
 }
 
 #[test]
 #[ignore = "takes many minutes; make test-full runs it"]
 fn a_thousand_agree_on_x86_64() {
-    a_thousand_agree(&stock_kernel(Series::V6_12));
+    a_thousand_agree(&stock_kernel(Series::V6_12), Some(&kernel_types(Series::V6_12)));
 }
 
 #[test]
 #[ignore = "takes many minutes; make test-full runs it"]
 fn a_thousand_agree_on_mips() {
-    a_thousand_agree(&mips_kernel());
+    a_thousand_agree(&mips_kernel(), None);
 }

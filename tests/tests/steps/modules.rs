@@ -9,15 +9,13 @@ use elfmodel::symtab::SymbolTable;
 use elfsplit::steps::SymbolKind::{Code, Data};
 use elfsplit::steps::{self, Selection};
 use guest::{Guest, Series, module_files};
-use product_tests::{OrFail, stock_kernel, stock_module, succeeded};
+use product_tests::{Desk, OrFail, assert_has, stock_kernel, stock_module, succeeded};
 use rayon::prelude::*;
-
-use crate::{Desk, assert_has};
 
 #[test]
 fn a_module_keeps_its_versions_exports_and_types() {
-    let desk = Desk::new();
-    fs::copy(stock_module(Series::V6_12, "mbcache"), desk.0.path().join("in.ko")).or_fail();
+    let desk = Desk::empty();
+    fs::copy(stock_module(Series::V6_12, "mbcache"), desk.path("in.ko")).or_fail();
     let notices = desk.shell(
         "elfsplit rename in.ko --kind code,called --suffix _x -o out.ko --report report.json 2>&1",
     );
@@ -46,8 +44,8 @@ fn with_pointers_to_copies(module: &[u8]) -> Vec<u8> {
 #[test]
 fn clones_run_and_are_traced_and_unwound() {
     for series in Series::ALL {
-        let desk = Desk::new();
-        fs::copy(stock_module(series, "binfmt_misc"), desk.0.path().join("in.ko")).or_fail();
+        let desk = Desk::empty();
+        fs::copy(stock_module(series, "binfmt_misc"), desk.path("in.ko")).or_fail();
         desk.shell(
             "elfsplit clone in.ko --suffix _copy -o cloned.ko
             elfsplit globalize cloned.ko --only 'bm_*' -o global.ko
@@ -55,7 +53,7 @@ fn clones_run_and_are_traced_and_unwound() {
             elfsplit rename weak.ko --map bm_register_write_copy=other,bm_register_write=first -o renamed.ko
             elfsplit rename renamed.ko --map other=first_copy -o binfmt_misc.ko",
         );
-        let path = desk.0.path().join("binfmt_misc.ko");
+        let path = desk.path("binfmt_misc.ko");
         fs::write(&path, with_pointers_to_copies(&fs::read(&path).or_fail())).or_fail();
         let kernel = stock_kernel(series);
         let outcome = succeeded(Guest::new(&kernel).load_file(path).run_script(

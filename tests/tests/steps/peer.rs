@@ -1,8 +1,7 @@
 //! The same changes as objcopy makes, and no others.
 
+use product_tests::{Desk, assert_has};
 use similar_asserts::assert_eq;
-
-use crate::{Desk, assert_has};
 
 /// A step, and the options that make objcopy do the same.
 const PAIRS: [(&str, &str); 6] = [
@@ -20,7 +19,7 @@ const PAIRS: [(&str, &str); 6] = [
 #[test]
 fn symbols_and_programs_agree_with_objcopy() {
     for compiler in ["gcc -g3 -gz", "clang -g"] {
-        let desk = Desk::new();
+        let desk = Desk::empty();
         desk.shell(&format!("{compiler} -O2 -fno-pie -c $SRC/steps_unit.c -o unit.o"));
         for (step, options) in PAIRS {
             desk.shell(&format!(
@@ -45,7 +44,7 @@ fn symbols_and_programs_agree_with_objcopy() {
 
 #[test]
 fn groups_and_debug_information_outlast_new_symbol_numbers() {
-    let desk = Desk::new();
+    let desk = Desk::empty();
     desk.shell(
         "gcc -O2 -g3 -c $SRC/steps_unit.c -o unit.o
         as $SRC/steps_odd.s -o odd.o
@@ -63,7 +62,7 @@ fn groups_and_debug_information_outlast_new_symbol_numbers() {
 
 #[test]
 fn clangs_list_of_significant_addresses_follows_the_symbols() {
-    let desk = Desk::new();
+    let desk = Desk::empty();
     desk.shell(
         "clang -O2 -faddrsig -c $SRC/steps_unit.c -o before.o
         elfsplit globalize before.o --only helper,pick,flag -o after.o",

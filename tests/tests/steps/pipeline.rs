@@ -1,8 +1,7 @@
 //! Programs made with the steps, linked and run.
 
+use product_tests::{Desk, assert_has};
 use serde_json::json;
-
-use crate::{Desk, assert_has};
 
 const COMPILERS: [&str; 6] = [
     "gcc -O2 -fno-pie",
@@ -19,7 +18,7 @@ const SHARED: [&str; 2] = ["7/7 10/11 30/31 40/41 ", " 55/60 32/32 10/10 100/101
 #[test]
 fn the_papers_build_gives_two_copies_of_the_code_and_one_of_the_data() {
     for compiler in COMPILERS {
-        let desk = Desk::new();
+        let desk = Desk::empty();
         let output = desk.shell(&format!(
             "{compiler} -c $SRC/steps_unit.c -o base.o
             {compiler} -c $SRC/steps_unit.c -o hdn.o -DCOPY=2
@@ -42,7 +41,7 @@ fn the_papers_build_gives_two_copies_of_the_code_and_one_of_the_data() {
 /// Why the paper patched the assembler.
 #[test]
 fn objcopy_alone_leaves_each_copy_its_own_variables() {
-    let output = Desk::new().shell(
+    let output = Desk::empty().shell(
         "gcc -O2 -fno-pie -c $SRC/steps_unit.c -o unit.o
         objcopy $(printf -- '--globalize-symbol %s ' flag counter table cursor last) unit.o base.o
         objcopy --weaken --redefine-sym work=work__hdn base.o hdn.o
@@ -54,7 +53,7 @@ fn objcopy_alone_leaves_each_copy_its_own_variables() {
 #[test]
 fn a_clone_runs_its_own_code_on_the_same_data() {
     for compiler in COMPILERS.into_iter().filter(|compiler| compiler.contains("-fno-pie")) {
-        let desk = Desk::new();
+        let desk = Desk::empty();
         let output = desk.shell(&format!(
             "{compiler} -c $SRC/steps_unit.c -o unit.o
             elfsplit clone unit.o -o once.o >&2
@@ -72,7 +71,7 @@ fn a_clone_runs_its_own_code_on_the_same_data() {
 #[test]
 fn a_static_variable_can_be_overridden_alone() {
     for compiler in COMPILERS {
-        let output = Desk::new().shell(&format!(
+        let output = Desk::empty().shell(&format!(
             "{compiler} -c $SRC/steps_unit.c -o unit.o
             elfsplit globalize unit.o --only counter,last -o global.o >&2
             elfsplit weaken global.o --only counter,last -o weak.o >&2
@@ -90,7 +89,7 @@ END
 
 #[test]
 fn only_uses_of_a_symbol_come_to_name_it() {
-    let desk = Desk::new();
+    let desk = Desk::empty();
     let relocations = desk.shell(
         "as $SRC/steps_odd.s -o odd.o
         elfsplit globalize odd.o --only pair,next,quiet -o global.o --report report.json >&2
@@ -115,7 +114,7 @@ fn only_uses_of_a_symbol_come_to_name_it() {
 /// The end of each array is also the start of its neighbour, or of data without a name.
 #[test]
 fn a_loop_ends_at_the_end_of_the_array_that_overrides_its_own() {
-    let desk = Desk::new();
+    let desk = Desk::empty();
     let output = desk.shell(
         r#"cat >loops.c <<END
         void see(int);

@@ -1,15 +1,11 @@
 //! Requests that would break the object, or mean nothing.
 
-use std::fs;
-
 use elfsplit::steps::{self, NewNames, Selection, StepError, SymbolKind};
-use product_tests::OrFail;
+use product_tests::{Desk, assert_has};
 use serde_json::json;
 
-use crate::{Desk, assert_has};
-
 fn desk() -> Desk {
-    let desk = Desk::new();
+    let desk = Desk::empty();
     desk.shell(
         "as $SRC/steps_odd.s -o odd.o
         clang -O2 -g -fno-pie -c $SRC/steps_unit.c -o unit.o
@@ -84,7 +80,7 @@ fn a_broad_request_reports_what_it_leaves() {
 #[test]
 fn the_library_gives_typed_errors_and_survives_damage() {
     let desk = desk();
-    let read = |name| fs::read(desk.0.path().join(name)).or_fail();
+    let read = |name| desk.read(name);
     let data = Selection::all().of_kind(SymbolKind::Data);
     assert!(matches!(steps::globalize(&read("twins.o"), &data), Err(StepError::Collision(_))));
     assert!(matches!(

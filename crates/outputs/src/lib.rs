@@ -8,11 +8,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
+/// The folders that hold this process's open files, by number.
+const DESCRIPTORS: [&str; 2] = ["/proc/self/fd", "/dev/fd"];
+
 /// A file's new contents, which are dropped unless they are committed.
 #[must_use]
 pub struct Staged<'p> {
     path: &'p Path,
-    /// A device has none: renaming would replace it.
+    /// A device or a descriptor has none: renaming would replace it.
     temporary: Option<NamedTempFile>,
 }
 
@@ -20,7 +23,7 @@ impl<'p> Staged<'p> {
     /// Writes them to a hidden file in the same folder, which is made if need be.
     pub fn new(path: &'p Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
         let write = || {
-            if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+            if is_written_in_place(path) {
                 return fill(&mut File::create(path)?).map(|()| None);
             }
             let mut file = temporary_beside(path)?;
@@ -45,7 +48,7 @@ pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) 
 pub fn check_writable(path: &Path) -> Result<()> {
     let checked = match fs::metadata(path) {
         Ok(metadata) if metadata.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-        Ok(metadata) if !metadata.is_file() => Ok(()),
+        _ if is_written_in_place(path) => Ok(()),
         _ => temporary_beside(path).map(drop),
     };
     naming(path, checked)
@@ -54,6 +57,15 @@ pub fn check_writable(path: &Path) -> Result<()> {
 /// The folder that holds a file.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// `/dev/stdout` is a link to a descriptor, which leads to a regular file once that is redirected.
+fn is_written_in_place(path: &Path) -> bool {
+    let is_descriptor =
+        |it: &Path| it.parent().is_some_and(|it| DESCRIPTORS.map(Path::new).contains(&it));
+    is_descriptor(path)
+        || fs::read_link(path).is_ok_and(|target| is_descriptor(&target))
+        || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }
 
 fn naming<T>(path: &Path, result: io::Result<T>) -> Result<T> {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use crate::error::{At, Error, Result};
+use crate::machine::Machine;
 use crate::monitor::POLL_INTERVAL;
-use crate::qemu::Machine;
 use crate::{Kernel, Notice};
 
 /// A KVM that needs longer than this to boot a kernel is no better than emulation.

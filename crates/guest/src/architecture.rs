@@ -7,6 +7,7 @@ use object::elf::{
     FileClass, Machine,
 };
 
+use crate::error::Result;
 use crate::tool::Tool;
 
 /// What a kernel runs on.
@@ -90,12 +91,14 @@ impl Architecture {
         }
     }
 
-    pub(crate) fn cross_compiler(self) -> Option<Tool> {
-        match self {
-            Self::X86_64 => None,
-            Self::MipsLittle => Some(Tool::new("mipsel-linux-gnu-gcc", "gcc-mipsel-linux-gnu")),
-            Self::MipsBig => Some(Tool::new("mips-linux-gnu-gcc", "gcc-mips-linux-gnu")),
-        }
+    /// Fails if it needs a cross compiler, and the host has none.
+    pub(crate) fn check_cross_compiler(self) -> Result<()> {
+        let compiler = match self {
+            Self::X86_64 => return Ok(()),
+            Self::MipsLittle => Tool::new("mipsel-linux-gnu-gcc", "gcc-mipsel-linux-gnu"),
+            Self::MipsBig => Tool::new("mips-linux-gnu-gcc", "gcc-mips-linux-gnu"),
+        };
+        compiler.path().map(drop)
     }
 }
 

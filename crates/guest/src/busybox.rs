@@ -27,7 +27,7 @@ pub(crate) fn program(cache: &Cache, architecture: Architecture) -> Result<PathB
 
 /// Builds `bin/busybox` from Debian's source, with the configuration of its `busybox-static`.
 fn build(cache: &Cache, architecture: Architecture, folder: &Path) -> Result<()> {
-    architecture.cross_compiler().map(|compiler| compiler.path()).transpose()?;
+    architecture.check_cross_compiler()?;
     let tree = folder.join("source");
     apt::unpack_source(cache, "busybox", &tree)?;
     let release = architecture.to_string();

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::error::{At, Result};
 use crate::kernel_log::LogRules;
+use crate::machine::Machine;
 use crate::module::canonical_name;
-use crate::qemu::Machine;
 use crate::{Kernel, Outcome, Stream, accelerator, monitor, root_filesystem};
 
 pub(crate) enum Source {

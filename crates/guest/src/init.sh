@@ -1,6 +1,6 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
-# Process 1 of the guest. qemu.rs says what each serial port is for.
+# Process 1 of the guest. machine.rs says what each serial port is for.
 
 /bin/busybox mkdir -p /dev /etc /mnt /proc /root /run /sbin /sys /tmp /usr/bin /usr/sbin
 /bin/busybox mount -t proc proc /proc

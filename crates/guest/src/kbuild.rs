@@ -60,7 +60,7 @@ impl Kernel {
         let key = content_key(sources.chain(configuration.iter().chain(&link).map(Vec::as_slice)));
 
         self.cache.entry(&format!("builds/{}-{key}", self.release()), |folder| {
-            self.architecture().cross_compiler().map(Tool::path).transpose()?;
+            self.architecture().check_cross_compiler()?;
             self.cache
                 .notify(Notice::Building { module: module.into(), release: self.release().into() });
             for (name, bytes) in files {

@@ -27,6 +27,7 @@ mod kernel_config;
 mod kernel_log;
 mod kernel_spec;
 mod litter;
+mod machine;
 mod module;
 mod module_index;
 mod module_set;

@@ -10,7 +10,8 @@ use std::process::Command;
 use rustix::fs::{CWD, Mode, OFlags};
 
 use crate::error::{At, Error, Result};
-use crate::qemu::{Tail, escape};
+use crate::machine::escape;
+use crate::qemu::Tail;
 use crate::tool::Tool;
 
 /// The host's end of the monitor.

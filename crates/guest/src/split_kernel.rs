@@ -73,7 +73,7 @@ impl SplitKernelBuild {
     pub fn run(&self) -> Result<Kernel> {
         let config = self.wishes()?;
         Tool::FOR_KERNELS.into_iter().try_for_each(|tool| tool.path().map(drop))?;
-        self.architecture.cross_compiler().map(Tool::path).transpose()?;
+        self.architecture.check_cross_compiler()?;
         self.has_writer_sets.then(|| Tool::PAHOLE.path()).transpose()?;
         let rewriter = self.rewriter.canonicalize().at(&self.rewriter)?;
         let folder = self.open_folder()?;

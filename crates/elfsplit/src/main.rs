@@ -97,7 +97,7 @@ fn main() -> ExitCode {
         Command::Upgrades(args) => cli::upgrades::run(args),
         Command::Kernel(args) => cli::kernel::run(args),
         Command::SplitKernel(args) => cli::split_kernel::run(args),
-        Command::Relift(args) => cli::rewrite::relift(args),
+        Command::Relift(args) => cli::relift::run(args),
         Command::Step(step) => cli::steps::run(step),
         Command::Manual(request) => request
             .answer(Cli::command(), &mut std::io::stdout())

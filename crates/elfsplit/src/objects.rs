@@ -3,43 +3,18 @@
 use std::collections::HashSet;
 
 use elfmodel::container::strip_signature;
-use elfmodel::elf::Object;
-use rewrite::split::{SUFFIX, Stage};
+use rewrite::split::SUFFIX;
 use x86rewrite::passes::prologues as pass;
 
 use crate::report::{hardening_names, label_text};
-use crate::{Report, Result, Rewritten, SplitOptions, Unwritten, labels, machine, split_with};
-
-/// [`split`](crate::split) for an object at some stage of its build.
-pub fn split_object(bytes: &[u8], options: &SplitOptions, stage: Stage) -> Result<Rewritten> {
-    split_to_image(bytes, options, stage).map(Unwritten::into_memory)
-}
-
-/// The same, with less memory: the result can be written without being put together first.
-pub fn split_to_image<'a>(
-    bytes: &'a [u8],
-    options: &SplitOptions,
-    stage: Stage,
-) -> Result<Unwritten<'a>> {
-    let mut split =
-        split_with(|bytes, request| machine::split(stage, bytes, request), bytes, options)?;
-    if stage == Stage::BeforeObjtool {
-        (split.report.label, split.report.too_early_for_prologues) = (None, false);
-    }
-    Ok(split)
-}
-
-/// Whether this is kernel code whose returns objtool has not listed yet.
-pub(crate) fn awaits_objtool(object: &Object) -> bool {
-    !object.is_module()
-        && object.find_section(".return_sites").is_none()
-        && object.symbols.iter().any(|symbol| symbol.name == "__x86_return_thunk")
-}
+use crate::split::labels;
+use crate::{Report, Result, Rewritten};
 
 /// Puts the alternate address before each `f` that has a copy `f__hdn`, and the same and the label
 /// before the copy. A `seed` makes the output a function of the input.
 ///
-/// This finishes what was split at [`Stage::BeforeObjtool`], once it is linked and objtool is done.
+/// This finishes what was split at [`Stage::BeforeObjtool`](crate::Stage::BeforeObjtool), once it is
+/// linked and objtool is done.
 pub fn prologues(bytes: &[u8], seed: Option<u64>) -> Result<Rewritten> {
     let unsigned = strip_signature(bytes);
     let input = unsigned.unwrap_or(bytes);

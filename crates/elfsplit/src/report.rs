@@ -42,7 +42,7 @@ pub struct Report {
     pub unmatched: Vec<String>,
     /// Every function without a hardened copy.
     pub left_alone: Vec<LeftAlone>,
-    /// What [`instrument`](crate::instrument) did. It counts every function, and leaves alone
+    /// What [`instrument`](crate::instrument()) did. It counts every function, and leaves alone
     /// those with a call that it cannot count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instrumented: Option<Instrumented>,
@@ -52,7 +52,7 @@ pub struct Report {
     /// What [`inject`](crate::inject()) did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub injected: Option<crate::Injected>,
-    /// What [`pic`](crate::pic) did. It leaves alone the functions that stay in the fixed part.
+    /// What [`pic`](crate::pic()) did. It leaves alone the functions that stay in the fixed part.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pic: Option<Moved>,
     /// What [`pic`](crate::pic()) did on MIPS32, where it converts every function.

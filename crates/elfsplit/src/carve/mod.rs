@@ -6,10 +6,10 @@ mod prototypes;
 
 use std::collections::HashMap;
 
-use elfmodel::code::Program;
+use elfmodel::code::{Program, Target};
 use elfmodel::container::strip_signature;
 use elfmodel::elf::Object;
-use elfmodel::{Error, Result, build_id, modinfo};
+use elfmodel::{Error, Result, build_id};
 use profile::Partition;
 use rewrite::calls::CallGraph;
 use rewrite::split::{refuse_split, refuse_stripped};
@@ -85,8 +85,7 @@ pub fn carve(bytes: &[u8], options: &CarveOptions) -> Result<Carved> {
     let input = unsigned.unwrap_or(bytes);
     let object = Object::read(input)?;
     object.layout().require_x86("carve")?;
-    let name = modinfo::entries(&object).into_iter().find(|(key, _)| key == "name");
-    let Some((_, name)) = name.filter(|_| object.is_module()) else {
+    let Some(name) = crate::module_name(&object).filter(|_| object.is_module()) else {
         return Err(Error::Unsupported("only a linked module can be carved".into()));
     };
     refuse_split(&object)?;
@@ -169,9 +168,9 @@ pub fn timing_program(identity: u64) -> Result<Vec<u8>> {
 }
 
 /// The name of the function at a target, if it is an import or an entry.
-fn name_at<'p>(program: &'p Program, target: elfmodel::code::Target) -> Option<&'p str> {
+fn name_at<'p>(program: &'p Program, target: Target) -> Option<&'p str> {
     let symbol = match target {
-        elfmodel::code::Target::Symbol { symbol, addend: 0 } => symbol,
+        Target::Symbol { symbol, addend: 0 } => symbol,
         _ => program[program.entered_function(target)?].names().next()?,
     };
     Some(&program.object[symbol].name)

@@ -3,7 +3,7 @@
 use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
@@ -39,7 +39,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let partition = read_partition(&args.partition)?;
+    let partition = files::read_with(&args.partition, profile::MAX_FILE_SIZE, |bytes| {
+        Ok(Partition::from_bytes(&bytes)?)
+    })?;
     let name = files::plain_name(&args.input).file_stem().unwrap_or_default().to_owned();
     let [module, program] = [".ko", "-user"].map(|ending| {
         let mut name = name.clone();
@@ -49,10 +51,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.input.is_dir() {
         bail!("{}: a partition is of one module, not of a folder", args.input.display());
     }
-    let is_partition =
-        |path: &PathBuf| path.canonicalize().ok() == args.partition.canonicalize().ok();
-    if [&module, &program].into_iter().chain(&args.report).any(|it| it.exists() && is_partition(it))
-    {
+    let is_partition = |output: &PathBuf| files::would_replace(output, &args.partition);
+    if [&module, &program].into_iter().chain(&args.report).any(is_partition) {
         bail!("{}: an output would replace the partition", args.partition.display());
     }
     if args.report.as_ref() == Some(&program) {
@@ -94,11 +94,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
         )?;
     }
     Ok(done.conclude())
-}
-
-fn read_partition(path: &Path) -> Result<Partition> {
-    let read = || -> Result<_> {
-        Ok(Partition::from_bytes(&files::read_at_most(path, profile::MAX_FILE_SIZE)?)?)
-    };
-    read().with_context(|| path.display().to_string())
 }

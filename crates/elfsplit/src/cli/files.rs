@@ -1,4 +1,4 @@
-//! Finding, reading and writing module files.
+//! Finding, reading and writing the files that a command is given.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -53,6 +53,21 @@ pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// What `parse` makes of [`read_at_most`]. It must refuse more than `limit`. The error names the file.
+pub fn read_with<T>(
+    path: &Path,
+    limit: u64,
+    parse: impl FnOnce(Vec<u8>) -> Result<T>,
+) -> Result<T> {
+    let bytes = read_at_most(path, limit).map_err(Into::into);
+    bytes.and_then(parse).with_context(|| path.display().to_string())
+}
+
+/// Whether writing `output` would replace `input`.
+pub fn would_replace(output: &Path, input: &Path) -> bool {
+    output.canonicalize().is_ok_and(|output| input.canonicalize().is_ok_and(|it| it == output))
+}
+
 /// A module's uncompressed bytes. The error names the file.
 pub fn read_module(path: &Path) -> Result<Vec<u8>> {
     let read = || -> Result<_> {
@@ -72,17 +87,14 @@ pub fn write_module(path: &Path, module: Image) -> Result<()> {
 
 /// Reads a profile. The error names the file.
 pub fn read_profile(path: &Path) -> Result<profile::Profile> {
-    let read = || -> Result<profile::Profile> {
-        Ok(profile::Profile::from_bytes(&read_at_most(path, profile::MAX_FILE_SIZE)?)?)
-    };
-    read().with_context(|| path.display().to_string())
+    read_with(path, profile::MAX_FILE_SIZE, |bytes| Ok(profile::Profile::from_bytes(&bytes)?))
 }
 
-/// Writes a profile.
-pub fn write_profile(path: &Path, profile: &profile::Profile) -> Result<()> {
+/// Writes a profile or a report.
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
     write_whole(path, |file| {
         let mut file = io::BufWriter::new(file);
-        serde_json::to_writer_pretty(&mut file, profile)?;
+        serde_json::to_writer_pretty(&mut file, value)?;
         writeln!(file)?;
         file.flush()
     })

@@ -36,9 +36,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let bytes = files::read_module(&args.input)?;
-    let existing = args.output.canonicalize().ok();
+    let is_device = args.output.starts_with("/dev") && args.output.exists();
     ensure!(
-        existing.is_none() || existing != args.input.canonicalize().ok(),
+        !files::would_replace(&args.output, &args.input),
         "the output {} would replace the input",
         args.output.display()
     );
@@ -50,10 +50,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Unit::Lines => Size::Lines,
     };
     let analysis = analyze(&bytes, &options).with_context(|| args.input.display().to_string())?;
-    files::write_profile(&args.output, &analysis.profile)?;
+    files::write_json(&args.output, &analysis.profile)?;
     warn(&analysis);
     // The summary must not run into a profile that goes to standard output.
-    if existing.is_some() && args.output.starts_with("/dev") {
+    if is_device {
         eprintln!("{}", summary(&analysis, options.size));
     } else {
         writeln!(std::io::stdout(), "{}", summary(&analysis, options.size))?;

@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(elfsplit::instrument(bytes, &*kernels.get(release)?)?)
     })?;
     if !done.reports.is_empty() {
-        for subject in done.unmatched() {
+        for subject in rewrite::unmatched(&done.reports) {
             eprintln!(
                 "elfsplit: the hint for {subject} is unused: no call or shared variable leads to it"
             );
@@ -61,9 +61,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn read_hints(path: &Path) -> Result<Hints> {
-    let read = || -> Result<_> { Ok(Hints::parse(&files::read_at_most(path, Hints::MAX_SIZE)?)?) };
-    let name = path.display().to_string();
-    Ok(read().context(name.clone())?.with_file_name(&name))
+    let hints = files::read_with(path, Hints::MAX_SIZE, |bytes| Ok(Hints::parse(&bytes)?))?;
+    Ok(hints.with_file_name(&path.display().to_string()))
 }
 
 fn summarize(reports: &[Report]) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use elfmodel::elf::Layout;
 use elfsplit::{Annotations, IsolateError, IsolateOptions, Isolated, Report};
 
@@ -46,9 +46,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     });
     let drafts = Mutex::new(Vec::new());
     let done = rewrite::run(&args.files, |bytes| {
-        if Layout::of(bytes)?.is_mips() {
-            bail!("isolate is for x86-64 only, and this is MIPS32");
-        }
+        Layout::of(bytes)?.require_x86("isolate")?;
         let release = elfsplit::kernel_release(bytes)?
             .context("not a linked module; calls between objects would count as imports")?;
         let result = elfsplit::isolate(bytes, &*kernels.get(release)?);

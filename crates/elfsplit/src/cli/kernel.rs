@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use guest::{Cache, Kernel};
 
-/// Fetch a stock kernel into the cache and print its folder
 #[derive(clap::Args)]
 pub struct Args {
     /// 6.1, 6.12 or mips

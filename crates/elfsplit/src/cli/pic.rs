@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let done =
         rewrite::run_to_image(&args.files, |bytes| Ok(elfsplit::pic_to_image(bytes, &options)?))?;
     if !done.reports.is_empty() {
-        for name in done.unmatched() {
+        for name in rewrite::unmatched(&done.reports) {
             eprintln!("elfsplit: --skip {name:?} names no function");
         }
         let (mips, x86): (Vec<_>, Vec<_>) =

@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn write(args: &Args, bytes: &[u8], source: &str) -> Result<Recording> {
     let recordings = elfsplit::record::read(bytes).with_context(|| source.to_owned())?;
     let recording = choose(recordings, args.module.as_deref())?;
-    files::write_profile(&args.output, &recording.profile)?;
+    files::write_json(&args.output, &recording.profile)?;
     summarize(&recording)?;
     Ok(recording)
 }

@@ -1,6 +1,7 @@
 //! What every rewriting command shares: inputs, outputs, notices and the report.
 
-use std::io::{BufWriter, Write};
+use std::collections::HashSet;
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,7 +11,7 @@ use elfsplit::{LeftAlone, Report, Rewritten, Unwritten};
 use serde::Serialize;
 
 use super::clashes::{Clashes, Job};
-use super::{batch, complain, count, files, signing};
+use super::{batch, complain, count, files, kernel_root, signing};
 
 /// The options of every rewriting command.
 #[derive(clap::Args)]
@@ -47,17 +48,21 @@ pub struct Done {
 }
 
 impl Done {
-    /// The names that the options gave and that matched in no file.
-    pub fn unmatched(&self) -> impl Iterator<Item = &String> {
-        let candidates = self.reports.first().into_iter().flat_map(|report| &report.unmatched);
-        candidates.filter(|name| self.reports.iter().all(|report| report.unmatched.contains(name)))
-    }
-
     /// Lists the problems, last of all output.
     pub fn conclude(self) -> ExitCode {
         self.problems.iter().for_each(complain);
         if self.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
+}
+
+/// The names that the options gave and that matched in no file, in the order of the first report.
+pub fn unmatched(reports: &[Report]) -> Vec<&String> {
+    let mut names: Vec<_> = reports.first().into_iter().flat_map(|it| &it.unmatched).collect();
+    for report in reports.iter().skip(1) {
+        let own: HashSet<_> = report.unmatched.iter().collect();
+        names.retain(|name| own.contains(name));
+    }
+    names
 }
 
 /// Names the functions on the terminal, if they are few.
@@ -74,15 +79,6 @@ pub fn list_left_alone<'r>(functions: impl Iterator<Item = &'r LeftAlone>) -> Re
     Ok(())
 }
 
-/// `elfsplit relift`
-pub fn relift(args: Args) -> Result<ExitCode> {
-    let done = run(&args, |bytes| Ok(elfsplit::relift(bytes)?))?;
-    if !done.reports.is_empty() {
-        writeln!(std::io::stdout(), "relifted {}", count(done.reports.len(), "file"))?;
-    }
-    Ok(done.conclude())
-}
-
 /// Applies `rewrite` to every input. One bad file does not stop the rest.
 pub fn run(args: &Args, rewrite: impl Fn(&[u8]) -> Result<Rewritten> + Sync) -> Result<Done> {
     run_to_image(args, |bytes| rewrite(bytes).map(Into::into))
@@ -93,10 +89,10 @@ pub fn run_to_image(
     args: &Args,
     rewrite: impl Fn(&[u8]) -> Result<Unwritten> + Sync,
 ) -> Result<Done> {
-    let releases = args.kernel.as_deref().map(kernel_releases).transpose()?;
+    let releases = args.kernel.as_deref().map(kernel_root::releases).transpose()?;
     let (jobs, mut problems) = args.jobs();
     let target = args.kernel.as_deref().zip(releases.as_ref());
-    let config = target.map(|(root, releases)| signing::kernel_config(root, &releases[0]));
+    let config = target.map(|(root, releases)| kernel_root::config(root, &releases[0]));
     let signer = args.signing.signer(&config.unwrap_or_default())?;
     let clashes = Clashes::new(&jobs, args.signing.files());
     if let Some(report) = &args.report {
@@ -220,27 +216,6 @@ impl Args {
     }
 }
 
-/// The releases of the kernels in a build folder or an unpacked package.
-fn kernel_releases(root: &Path) -> Result<Vec<String>> {
-    let header =
-        std::fs::read_to_string(root.join("include/generated/utsrelease.h")).unwrap_or_default();
-    let folders = ["lib/modules", "usr/lib/modules"]
-        .into_iter()
-        .flat_map(|folder| root.join(folder).read_dir())
-        .flatten();
-    let packaged = folders.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    let mut releases: Vec<_> =
-        header.split('"').nth(1).map(str::to_owned).into_iter().chain(packaged).collect();
-    releases.sort();
-    releases.dedup();
-    ensure!(
-        !releases.is_empty(),
-        "{}: no kernel here: expected lib/modules/RELEASE or include/generated/utsrelease.h",
-        root.display()
-    );
-    Ok(releases)
-}
-
 /// One line for all the files that a notice applies to.
 fn notice(jobs: &[Job], results: &[Result<Report>], applies: impl Fn(&Report) -> bool, text: &str) {
     let affected: Vec<_> = jobs
@@ -279,10 +254,5 @@ fn write_report(path: &Path, jobs: &[Job], results: &[Result<Report>]) -> Result
         report: result.as_ref().ok(),
     });
     let report = File { format: "elfsplit-report", version: 1, inputs: inputs.collect() };
-    files::write_whole(path, |file| {
-        let mut file = BufWriter::new(file);
-        serde_json::to_writer_pretty(&mut file, &report)?;
-        writeln!(file)?;
-        file.flush()
-    })
+    files::write_json(path, &report)
 }

@@ -1,13 +1,14 @@
 //! The key and the certificate that outputs are signed with.
 
+use std::env;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use elfsplit::sign::{Hash, SignError, Signer};
 
 use super::files;
+use super::kernel_root::setting;
 
 /// The kernel's own build takes the passphrase from this variable too.
 const PASSPHRASE: &str = "KBUILD_SIGN_PIN";
@@ -74,16 +75,4 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     let bytes = files::read_at_most(path, MAX_FILE_SIZE).with_context(|| name.to_string())?;
     ensure!(bytes.len() as u64 <= MAX_FILE_SIZE, "{name}: too large for a key or a certificate");
     Ok(bytes)
-}
-
-/// The configuration of a kernel in a build folder or below a root. Empty if there is none.
-pub fn kernel_config(root: &Path, release: &str) -> String {
-    let places = [".config".into(), format!("boot/config-{release}")];
-    places.iter().find_map(|place| fs::read_to_string(root.join(place)).ok()).unwrap_or_default()
-}
-
-/// The value of one option of a kernel's configuration, without its quotes.
-pub fn setting<'c>(config: &'c str, name: &str) -> Option<&'c str> {
-    let value = config.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='))?;
-    Some(value.trim_matches('"'))
 }

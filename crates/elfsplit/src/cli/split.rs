@@ -88,8 +88,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             .map_or(Ok(split), |name| Err(unknown_function(name)))
     })?;
     if !done.reports.is_empty() {
-        let is_nowhere =
-            |name: &&String| done.reports.iter().all(|report| report.unmatched.contains(name));
+        let unmatched = rewrite::unmatched(&done.reports);
+        let is_nowhere = |name: &&String| unmatched.contains(name);
         for name in options.skip.iter().filter(is_nowhere) {
             eprintln!("elfsplit: --skip {name:?} names no function");
         }

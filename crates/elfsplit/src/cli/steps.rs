@@ -166,7 +166,7 @@ impl Common {
                 _ => Ok(rewritten),
             }
         })?;
-        for name in unmatched_everywhere(&done.reports) {
+        for name in BTreeSet::from_iter(rewrite::unmatched(&done.reports)) {
             if selection.asks_for(name) {
                 done.problems.push(unknown(name));
             } else {
@@ -182,12 +182,10 @@ impl Common {
     fn selection(&self, kinds: &[Kind]) -> Result<Selection> {
         let mut listed = String::new();
         if let Some(path) = &self.only_from {
-            let read = || -> Result<_> {
-                let bytes = files::read_at_most(path, MAX_LIST_SIZE)?;
+            listed = files::read_with(path, MAX_LIST_SIZE, |bytes| {
                 ensure!(bytes.len() as u64 <= MAX_LIST_SIZE, "larger than the limit of 64 MiB");
                 Ok(String::from_utf8(bytes)?)
-            };
-            listed = read().with_context(|| path.display().to_string())?;
+            })?;
         }
         let selection = if self.only.is_empty() && self.only_from.is_none() {
             Selection::all()
@@ -253,14 +251,4 @@ impl Common {
         let names: BTreeSet<_> = symbols.map(|s| s.new_name.as_ref().unwrap_or(&s.name)).collect();
         Ok(names.into_iter().try_for_each(|name| writeln!(out, "{}", printable(name)))?)
     }
-}
-
-/// Counted, since a list of names may be too long to search for each of its own.
-fn unmatched_everywhere(reports: &[Report]) -> impl Iterator<Item = &String> {
-    let mut misses = BTreeMap::new();
-    for report in reports {
-        let names: BTreeSet<_> = report.unmatched.iter().collect();
-        names.into_iter().for_each(|name| *misses.entry(name).or_insert(0) += 1);
-    }
-    misses.into_iter().filter(|&(_, files)| files == reports.len()).map(|(name, _)| name)
 }

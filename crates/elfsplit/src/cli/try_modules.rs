@@ -10,7 +10,6 @@ use guest::{Guest, Kernel, KernelSpec, Module, Series, Stream};
 
 use super::kernel::open_cache;
 
-/// Boot a kernel in QEMU, load modules with what they need, and run a command or a shell
 #[derive(clap::Args)]
 pub struct Args {
     /// Module files, folders of them, or names of the kernel's own modules

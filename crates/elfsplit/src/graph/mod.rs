@@ -2,10 +2,10 @@
 
 mod lines;
 
+use elfmodel::Result;
 use elfmodel::code::Program;
 use elfmodel::container::strip_signature;
 use elfmodel::elf::Object;
-use elfmodel::{Result, modinfo};
 use profile::{Call, Function, KERNEL, Profile, Side};
 pub use rewrite::calls::MAX_TARGETS;
 use rewrite::calls::{CallGraph, Callee, IndirectCalls};
@@ -87,7 +87,6 @@ pub(crate) fn profile_of(program: &Program, calls: &CallGraph) -> Profile {
 }
 
 fn assemble(program: &Program, calls: &CallGraph, indirect: &IndirectCalls) -> Profile {
-    let module = modinfo::entries(&program.object).into_iter().find(|(key, _)| key == "name");
     let functions = calls.functions.iter().map(|node| Function {
         name: node.name.clone(),
         size: node.size,
@@ -97,7 +96,7 @@ fn assemble(program: &Program, calls: &CallGraph, indirect: &IndirectCalls) -> P
     let name = |end: Option<usize>| end.map_or(KERNEL, |index| &calls.functions[index].name).into();
     let call = |(from, to)| Call { from: name(from), to: name(to), count: 0, bytes: 0 };
     let mut profile = Profile::new(
-        module.map(|(_, name)| name).unwrap_or_default(),
+        crate::module_name(&program.object).unwrap_or_default(),
         functions.collect(),
         edges(calls, indirect).into_iter().map(call).collect(),
     );

@@ -14,7 +14,7 @@ use super::plan::{Crossing, MAX_STACK_WORDS, Plan, Subject};
 
 const STATE_SECTION: &str = ".elfsplit.state";
 const SYMBOL: &str = "__elfsplit_isolation";
-const MAGIC: &[u8; 8] = b"ELFISOLT";
+pub(crate) const MAGIC: &[u8; 8] = b"ELFISOLT";
 const HEADER_SIZE: usize = 40;
 const CONTRACT_SIZE: usize = 48;
 const OP_SIZE: usize = 24;
@@ -35,14 +35,14 @@ pub(super) fn add(
     let grants = plan.grants.iter().flat_map(|grant| grant.ops(program));
     let load: Vec<_> = grants.chain(plan.load.iter().cloned()).collect();
     let first_op = HEADER_SIZE + plan.crossings.len() * CONTRACT_SIZE + survey.left_alone.len() * 8;
-    let stubs = stubs_of(plan, start, first_op + size_of(&load), !options.interpreted);
+    let stubs = stubs_of(plan, start, first_op + program_size(&load), !options.interpreted);
     let (counts, labels) = pass::apply(program, survey, &stubs)?;
 
     let programs = plan.crossings.iter().flat_map(|it| [&it.contract.pre, &it.contract.post]);
     let is_old = programs.clone().chain([&load]).flatten().all(Op::is_in_first_format);
     let version = if options.interpreted && is_old { 1 } else { 2 };
     let mut writer = Writer {
-        first_text: first_op + programs.chain([&load]).map(|ops| size_of(ops)).sum::<usize>(),
+        first_text: first_op + programs.chain([&load]).map(|ops| program_size(ops)).sum::<usize>(),
         first_pointer: plan
             .crossings
             .iter()
@@ -91,7 +91,7 @@ fn stubs_of(plan: &Plan, start: SymbolId, mut next_op: usize, compiles: bool) ->
         for ops in [&crossing.contract.pre, &crossing.contract.post] {
             let offsets = (next_op..).step_by(OP_SIZE).take(ops.len());
             addresses.extend(offsets.map(|it| Target::Symbol { symbol: start, addend: it as i64 }));
-            next_op += size_of(ops);
+            next_op += program_size(ops);
         }
         let compiles = compiles && matches!(crossing.subject, Subject::Import(_));
         let compiled = Compiled::new(&crossing.contract, addresses).filter(|_| compiles);
@@ -117,7 +117,7 @@ fn contract_at(symbol: SymbolId, index: usize) -> Target {
 }
 
 /// A program ends in an operation of zeros. An empty one takes no room.
-fn size_of(ops: &[Op]) -> usize {
+fn program_size(ops: &[Op]) -> usize {
     if ops.is_empty() { 0 } else { (ops.len() + 1) * OP_SIZE }
 }
 
@@ -156,8 +156,8 @@ impl Writer<'_, '_> {
 
     /// Takes room for a program, and gives its distance from `origin`; 0 for none.
     fn place_program(&mut self, ops: &[Op], origin: usize) -> u32 {
-        self.next_op += size_of(ops);
-        if ops.is_empty() { 0 } else { (self.next_op - size_of(ops) - origin) as u32 }
+        self.next_op += program_size(ops);
+        if ops.is_empty() { 0 } else { (self.next_op - program_size(ops) - origin) as u32 }
     }
 
     fn place_text(&mut self, text: String, origin: usize) -> u32 {
@@ -206,6 +206,6 @@ impl Writer<'_, '_> {
             let place = place.map_or(0, |place| self.place_text(place, origin));
             self.words(&[place, contract.map_or(0, |contract| (origin - contract) as u32)]);
         }
-        self.bytes(&[0; OP_SIZE][..size_of(ops).min(OP_SIZE)]);
+        self.bytes(&[0; OP_SIZE][..program_size(ops).min(OP_SIZE)]);
     }
 }

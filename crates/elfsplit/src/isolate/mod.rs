@@ -7,16 +7,17 @@ mod plan;
 use std::collections::HashMap;
 
 use annotations::{Annotations, Compiler, Types};
+use elfmodel::build_id;
 use elfmodel::code::{Kind, PieceId, Program};
 use elfmodel::container::strip_signature;
 use elfmodel::elf::constants::STT_OBJECT;
 use elfmodel::elf::{Object, Place};
-use elfmodel::{build_id, modinfo};
 use rewrite::split::{refuse_split, refuse_stripped};
 use x86rewrite::passes::isolate::{self as pass, Survey};
 
 use crate::report::{Isolated, UsedAnnotation};
 use crate::{Error, KernelTypes, LeftAlone, Report, Rewritten};
+pub(crate) use descriptor::MAGIC;
 use plan::Plan;
 
 /// Each try leaves one more function alone whose short branches do not reach.
@@ -98,8 +99,7 @@ fn prepare<'a>(
 ) -> Result<(Program<'a>, Report), IsolateError> {
     let object = Object::read(input)?;
     refuse_unfit(&object)?;
-    let module = modinfo::entries(&object).into_iter().find(|(key, _)| key == "name");
-    let module = module.map(|(_, name)| name).unwrap_or_default();
+    let module = crate::module_name(&object).unwrap_or_default();
     let own_types = options.kernel.of_module(input, &object)?;
     if !own_types.has_kernel() {
         return Err(Error::Types("annotations need the kernel's BTF".into()).into());
@@ -140,9 +140,7 @@ fn prepare<'a>(
 }
 
 fn refuse_unfit(object: &Object) -> Result<(), Error> {
-    if object.layout().is_mips() {
-        return Err(Error::Unsupported("isolate is for x86-64 only, and this is MIPS32".into()));
-    }
+    object.layout().require_x86("isolate")?;
     if !object.is_module() {
         let cause = "calls between objects would count as imports; give the linked module";
         return Err(Error::Unsupported(cause.into()));

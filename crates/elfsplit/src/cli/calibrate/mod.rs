@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     if let Some((path, mut profile)) = args.into.zip(profile) {
         (profile.cost, profile.access_ns) = (Some(fit.cost), access_ns.unwrap_or(0.0));
-        files::write_profile(&path, &profile)?;
+        files::write_json(&path, &profile)?;
     }
     let printed = Printed { cost: fit.cost, access_ns };
     let text =

@@ -63,8 +63,8 @@ pub fn apply(tree: &Tree, config: &Config, problems: &mut Vec<Error>) -> Result<
     if !made.is_empty() {
         problems.extend(passed_over(tree, &made)?);
     }
-    let is_nowhere = |name: &&String| reports.iter().all(|it| it.unmatched.contains(name));
-    for name in config.split.skip.iter().filter(|_| !reports.is_empty()).filter(is_nowhere) {
+    let unmatched = crate::cli::rewrite::unmatched(&reports);
+    for name in config.split.skip.iter().filter(|name| unmatched.contains(name)) {
         eprintln!("elfsplit: {}: skip {name:?} names no function", printable(&tree.release));
     }
     announce(tree, &summary(made.len(), &reports), had_copies || !made.is_empty())

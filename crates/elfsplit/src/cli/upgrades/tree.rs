@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use guest::{module_files, module_name};
 
 use super::copies;
-use crate::cli::signing;
+use crate::cli::kernel_root;
 
 /// Where the kernels are, below the root.
 pub const MODULES: &str = "lib/modules";
@@ -85,14 +85,14 @@ impl Tree {
 
     /// The text of the kernel's configuration.
     pub fn config(&self) -> String {
-        signing::kernel_config(&self.root, &self.release)
+        kernel_root::config(&self.root, &self.release)
     }
 
     /// Why the kernel will load only signed modules. It is taken to boot as the running one did.
     pub fn demand_for_signatures(&self) -> Option<&'static str> {
         let state = |path: &str| fs::read_to_string(self.root.join(path)).unwrap_or_default();
         let lockdown = state("sys/kernel/security/lockdown");
-        if signing::setting(&self.config(), "CONFIG_MODULE_SIG_FORCE") == Some("y") {
+        if kernel_root::setting(&self.config(), "CONFIG_MODULE_SIG_FORCE") == Some("y") {
             Some("CONFIG_MODULE_SIG_FORCE")
         } else if state("sys/module/module/parameters/sig_enforce").trim() == "Y" {
             Some("module.sig_enforce")

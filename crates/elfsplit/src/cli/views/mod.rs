@@ -13,9 +13,7 @@ use super::{files, printable};
 
 /// The error names the file.
 pub fn read(path: &Path) -> Result<View> {
-    let read =
-        || -> Result<_> { Ok(View::from_bytes(&files::read_at_most(path, view::MAX_FILE_SIZE)?)?) };
-    read().with_context(|| path.display().to_string())
+    files::read_with(path, view::MAX_FILE_SIZE, |bytes| Ok(View::from_bytes(&bytes)?))
 }
 
 /// What the kernel's log and status call the view in a file.

@@ -26,7 +26,6 @@ use crate::report::{hardening_names, label_text};
 const RUNTIME_PREFIX: &str = "__elfsplit_";
 /// Of the ways to `elfsplit.ko` on MIPS32.
 const STUB_PREFIX: &str = "__elfsplit_to_";
-const ISOLATE_MAGIC: &[u8] = b"ELFISOLT";
 const PROBE_ROUTINE: &str = "__elfsplit_probe";
 
 /// What an object holds.
@@ -250,7 +249,7 @@ fn isolated(object: &Object) -> Result<Option<IsolatedForm>> {
         contracts,
         left_alone,
     };
-    Ok(header(object, ISOLATE_SECTION, ISOLATE_MAGIC)?.map(form))
+    Ok(header(object, ISOLATE_SECTION, crate::isolate::MAGIC)?.map(form))
 }
 
 fn carved(object: &Object) -> Result<Option<CarvedForm>> {

@@ -1,4 +1,4 @@
-//! Gives every instruction its offset, and writes the code sections.
+//! What layout needs to know of x86-64: how far branches reach, and how fields are filled in.
 //!
 //! Instructions keep their bytes. Only a short branch whose target has moved out of reach is
 //! encoded anew, in its long form.

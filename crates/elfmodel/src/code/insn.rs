@@ -75,7 +75,7 @@ bitflags::bitflags! {
     }
 }
 
-/// An instruction. Its bytes and operands live in the [`Program`](super::Program).
+/// An instruction. Its bytes live in the [`Program`](super::Program), and its operands in its piece.
 #[derive(Clone, Copy, Debug)]
 pub struct Insn {
     /// The position before it.

@@ -142,6 +142,8 @@ impl<'a> Program<'a> {
     }
 
     /// Gives an instruction another encoding and other operands. It keeps its table entries.
+    ///
+    /// The new operands may overwrite the old ones, which earlier copies of `insn` then no longer have.
     pub fn recode(&mut self, insn: &mut Insn, bytes: &[u8], operands: &[Operand]) {
         self.set_bytes(insn, bytes);
         insn.traits.remove(Traits::SHORT);
@@ -184,7 +186,7 @@ impl<'a> Program<'a> {
         &mut self[piece].operands[insn.operand_range()]
     }
 
-    /// Every operand of a piece, with its instruction.
+    /// Every operand in a piece's body, with its instruction.
     pub fn operands_in(&self, piece: PieceId) -> impl Iterator<Item = (&Insn, &Operand)> {
         let piece = &self[piece];
         let insns = piece.find_all(Insn::has_operands);

@@ -71,7 +71,7 @@ pub struct Piece {
     pub placement: Placement,
     /// What stands before the entry: the kernel's padding, and words that passes add.
     pub lead: Vec<Insn>,
-    /// The instructions. One of them is the [`Flow::End`] mark.
+    /// The instructions, until [encoding](Self::set_encoded) frees them. One is the [`Flow::End`] mark.
     pub body: Vec<Insn>,
     /// The symbols that are defined in it.
     pub symbols: Vec<(SymbolId, Mark)>,
@@ -171,7 +171,7 @@ impl Piece {
     }
 
     /// The length of the lead in bytes.
-    pub fn lead_size(&self) -> u32 {
+    pub(super) fn lead_size(&self) -> u32 {
         self.lead.iter().map(|insn| u32::from(insn.len)).sum()
     }
 }

@@ -76,7 +76,7 @@ pub fn harden<E: Emitter>(
         originals.chunks(size).zip(hardened.chunks(size)).zip(surveys.chunks(size))
     {
         context.program.fill_copies(originals, copies);
-        // Patches wait until all are made, since looking ahead for what is live crosses pieces.
+        // Threads make the insertions, once all of them are known.
         let mut patches = Vec::with_capacity(originals.len() * 2);
         for ((&original, &copy), survey) in originals.iter().zip(hardened).zip(surveys) {
             patches.push(emitter.harden(context, survey, [original, copy], hardenings)?);

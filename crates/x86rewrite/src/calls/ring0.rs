@@ -7,13 +7,11 @@ use elfmodel::code::{Flow, Program, Role, Target};
 use elfmodel::tables::Entry;
 use elfmodel::tables::formats::{EXCEPTIONS, Format, JUMP_LABELS};
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
+use rewrite::is_noinstr;
 
 use super::body::{Bodies, Body};
 use super::is_paravirtual;
 use crate::passes::carve::steps::Notes;
-
-/// The sections of code that runs while the kernel can take no trap, let alone wait.
-const SECTIONS: [&str; 4] = [".noinstr.text", ".entry.text", ".cpuidle.text", ".kprobes.text"];
 
 /// Per-CPU variables that describe the calling task, or only hint at where it ran.
 const READABLE: [&str; 6] = [
@@ -74,7 +72,8 @@ impl Rules {
         let program = body.all.program;
         let node = &body.all.graph.functions[body.function];
         let section = &*program.object[program[node.piece].section].name;
-        if SECTIONS.contains(&section) {
+        // Such code runs while the kernel can take no trap, let alone wait.
+        if is_noinstr(section) {
             return Some(format!("code in {section}"));
         }
         let tracepoints = &self.tracepoints;

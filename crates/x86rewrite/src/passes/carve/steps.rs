@@ -4,7 +4,9 @@
 
 use std::collections::HashMap;
 
-use elfmodel::code::{Flow, Insn, Kind as PieceKind, Operand, Program, Role, Target, Traits};
+use elfmodel::code::{
+    Flow, Insn, Kind as PieceKind, Label, Operand, Program, Role, Target, Traits,
+};
 use elfmodel::tables::formats::JUMP_LABELS;
 use iced_x86::{
     Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Reg,
@@ -140,8 +142,12 @@ impl Notes {
         });
         let pointers = program.pointers.iter();
         let pointers = pointers.filter(|it| !is_kernel_note(&program.object[it.section].name));
+        // Unlike other table entries, these do not go away with their instruction.
+        let lasting = program.tables.iter().filter(|table| table.format.names_entry);
+        let named = lasting.flat_map(|table| &table.entries).map(|it| Label(it.site.0).into());
+        let in_data = pointers.map(|it| it.target).chain(named);
         let mut is_entered_inside = vec![false; graph.functions.len()];
-        for (from, target) in operands.chain(pointers.map(|it| (None, it.target))) {
+        for (from, target) in operands.chain(in_data.map(|target| (None, target))) {
             let to = target.label().and_then(|label| graph.function_at(program, label));
             if let Some(to) = to.filter(|&to| Some(to) != from) {
                 is_entered_inside[to] |= program.entered_function(target).is_none();

@@ -4,12 +4,11 @@
 
 use std::collections::HashSet;
 
-use elfmodel::code::{
-    Flow, Insn, Kind, Label, Mark, Operand, PieceId, Placement, Program, Role, Traits,
-};
+use elfmodel::code::{Flow, Insn, Kind, Label, Mark, Operand, PieceId, Program, Role, Traits};
 use elfmodel::elf::constants::{STB_LOCAL, STT_FUNC};
 use elfmodel::tables::formats::{EXCEPTIONS, KPROBE_BLACKLIST};
 use elfmodel::tables::orc::Base;
+use rewrite::is_glued;
 
 use super::addresses::Conversion;
 use super::frames::{Arguments, Frames};
@@ -253,10 +252,7 @@ impl Plan {
 /// Why a piece cannot move, and at which instruction.
 pub(super) fn obstacle(program: &Program, id: PieceId) -> Option<(usize, &'static str)> {
     let piece = &program[id];
-    let next = program.pieces.get(id.index() + 1);
-    if piece.placement == Placement::Glued
-        || next.is_some_and(|next| next.placement == Placement::Glued)
-    {
+    if is_glued(program, id) {
         return Some((0, "code that must keep its distance from a neighbour"));
     }
     if piece.kind == Kind::Function {

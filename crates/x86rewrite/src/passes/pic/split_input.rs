@@ -29,7 +29,9 @@ impl SplitInput {
             return Ok(None);
         };
         let hardened = object.find_section(HARDENED_SECTION).filter(|&id| object[id].is_code());
-        let hardened = hardened.filter(|_| object[section].data.len().is_multiple_of(SIZE));
+        let hardened = hardened.filter(|_| {
+            !object[section].is_code() && object[section].data.len().is_multiple_of(SIZE)
+        });
         let hardened = hardened
             .ok_or_else(|| Error::Damaged(format!("{SECTION} does not fit {HARDENED_SECTION}")))?;
         object[section].relocations.clear();

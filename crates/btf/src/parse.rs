@@ -146,6 +146,9 @@ impl Words<'_> {
             }
             unknown => return Err(damaged(format!("a type of the unknown kind {unknown}"))),
         };
+        if has_flag && matches!(kind, Kind::Enumeration(_)) {
+            quality = Quality::Signed;
+        }
         Ok(Record { name, kind, quality })
     }
 }

@@ -118,7 +118,7 @@ impl<'a> Type<'a> {
         self.layers().any(|ty| ty.record().is_some_and(|record| record.quality == quality))
     }
 
-    /// Whether it is a signed integer.
+    /// Whether it is a signed integer or enumeration.
     pub fn is_signed(self) -> bool {
         self.has(Quality::Signed)
     }

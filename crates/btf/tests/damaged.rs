@@ -103,3 +103,14 @@ fn damage_never_causes_a_panic() {
     }
     assert!(refused > ROUNDS / 10 && explored > ROUNDS, "{refused} refused, {explored} explored");
 }
+
+#[test]
+fn an_enumeration_is_signed_by_its_flag() {
+    for (kind, value) in [(6, &[u32::MAX][..]), (19, &[u32::MAX; 2])] {
+        for flag in [0, 1] {
+            let head = [name("node"), flag << 31 | kind << 24 | 1, 4, name("first")];
+            let types = Btf::parse(&btf(&[&head, value], NAMES), None).unwrap();
+            assert_eq!(types.find(Namespace::Tag, "node").unwrap().is_signed(), flag == 1);
+        }
+    }
+}

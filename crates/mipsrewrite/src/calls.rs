@@ -34,10 +34,11 @@ pub fn graph(program: &Program) -> CallGraph {
 /// What an instruction does that only the kernel can do, or only on this CPU.
 fn need_for_kernel_mode(program: &Program, insn: &Insn) -> Option<&'static str> {
     const CACHE: u32 = 0x2f;
+    const STORE_CONDITIONAL: u32 = 0x38;
     let of_word = |word: Word| match word.opcode() {
         op::COP0 => Some("an instruction of coprocessor 0"),
         CACHE => Some("the instruction cache"),
-        0x28..=0x2e if word.rs() == GP => Some("a store to thread_info"),
+        0x28..=0x2e | STORE_CONDITIONAL if word.rs() == GP => Some("a store to thread_info"),
         _ => None,
     };
     let mut operands = program.operands(insn).iter();

@@ -1,4 +1,4 @@
-//! Gives every instruction its offset, and writes the code sections.
+//! What layout needs to know of MIPS32: how far branches reach, and how fields are filled in.
 //!
 //! A branch that no longer reaches takes a long form, and stays one instruction of the model.
 

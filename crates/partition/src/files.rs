@@ -22,7 +22,7 @@ pub fn write(
     fill: impl FnOnce(&mut BufWriter<&mut File>) -> io::Result<()>,
 ) -> Result<()> {
     if let Ok(existing) = path.canonicalize() {
-        let is_input = inputs.iter().any(|it| it.canonicalize().is_ok_and(|it| it == existing));
+        let is_input = inputs.iter().any(|it| outputs::would_replace(path, it));
         ensure!(
             existing.is_file() && !is_input,
             "{}: cannot write: it would replace an input, a folder or a device",

@@ -20,6 +20,7 @@ pub use dot::MAX_DRAWN_FUNCTIONS;
 pub use frontier::Point;
 pub use ilp::Budget;
 pub use nanoseconds::Nanoseconds;
+pub use outputs::printable;
 pub use problem::Problem;
 pub use solve::{Lambda, Partition};
 
@@ -59,11 +60,4 @@ pub enum Error {
         /// How many it has.
         functions: usize,
     },
-}
-
-/// Text with its control characters spelled out, so that names from a file cannot drive a terminal.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
 }

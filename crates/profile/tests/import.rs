@@ -94,6 +94,13 @@ fn an_interrupt_marks_both_ends_and_a_lock_only_pins_the_caller() {
 }
 
 #[test]
+fn the_accesses_of_an_earlier_recording_are_dropped() {
+    let mut recorded = graph();
+    recorded.accesses.insert("read".into(), 7);
+    assert!(folded(&recorded, b"lookup;read 2\n").unwrap().profile.accesses.is_empty());
+}
+
+#[test]
 fn lost_events_are_counted() {
     let lossy = TRACE.replace("8/8", "8/90") + "CPU:1 [LOST 12 EVENTS]\n";
     assert_eq!(ftrace(&graph(), lossy.as_bytes()).unwrap().gaps, 2);

@@ -36,7 +36,8 @@ pub fn lay_out<'a>(
     branches: &impl Branches,
 ) -> Result<Object<'a>, Box<Stuck>> {
     // No function is to blame, so leaving this one out fails in the same way.
-    program.orc.check_count().map_err(|error| Stuck { function: PieceId(0), error })?;
+    let hopeless = |error| Box::new(Stuck { function: PieceId(0), error });
+    program.orc.check_count().map_err(hopeless)?;
     let due = program.piece_ids().filter(|&id| program[id].is_kept() && !program[id].is_encoded());
     for batch in due.collect::<Vec<_>>().chunks(AT_A_TIME) {
         encode(&mut program, batch.iter().copied().map(Patches::new).collect(), branches)?;
@@ -45,7 +46,7 @@ pub fn lay_out<'a>(
     for section in program.object.section_ids() {
         place(&mut program, &mut positions, section, branches)?;
     }
-    Ok(program.finish(&positions, branches))
+    program.finish(&positions, branches).map_err(hopeless)
 }
 
 /// So many pieces stay in the cache from one step to the next, and keep several threads busy.

@@ -68,6 +68,10 @@ fn nothing_is_overwritten_by_mistake() {
         &desk.run("split romfs.ko -o out.ko --report romfs.ko", 1).1,
         "would replace a module",
     );
+    for report in ["./new/out.ko", "other/../new/out.ko"] {
+        let command = format!("split romfs.ko -o new/out.ko --report {report}");
+        assert_has(&desk.run(&command, 1).1, "would replace a module");
+    }
     assert_has(
         &desk.run("split romfs.ko other/romfs.ko --out-dir out", 1).1,
         "already the output of romfs.ko",
@@ -104,4 +108,13 @@ fn a_module_of_another_kernel_is_refused_on_request() {
         "romfs.ko: built for the kernel 6.12",
     );
     assert_has(&desk.run("split romfs.ko -o out.ko --kernel .", 1).1, "no kernel here");
+}
+
+#[test]
+fn a_name_cannot_pass_for_a_line_and_a_summary_stays_out_of_a_profile() {
+    let desk = desk();
+    desk.shell("objcopy --redefine-sym \"romfs_lookup=$(printf 'one\\ntwo')\" romfs.ko odd.ko");
+    assert_has(&desk.run("inspect odd.ko", 0).0, "one\\ntwo");
+    desk.shell("elfsplit graph romfs.ko -o /dev/stdout | cat >piped.json");
+    assert_eq!(desk.json("piped.json")["module"], "romfs");
 }

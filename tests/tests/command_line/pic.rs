@@ -93,3 +93,18 @@ fn pic_refuses_what_it_cannot_convert_and_its_output_is_final() {
         assert!(!desk.path("out.ko").exists(), "{arguments}");
     }
 }
+
+/// The fuzzer found the second use.
+#[test]
+fn a_function_whose_padding_is_in_use_stays() {
+    let desk = desk();
+    for usage in ["lea odd-8(%rip), %rax", ".pushsection .discard.x; .quad odd-8; .popsection"] {
+        let source = format!(
+            ".type __pfx_odd, @function; __pfx_odd: .fill 16, 1, 0x90; .size __pfx_odd, 16
+            .type odd, @function; odd: call __fentry__; {usage}; ret; .size odd, . - odd"
+        );
+        desk.shell(&format!("echo '{source}' | as -o odd.o; ld -r romfs.ko odd.o -o odd.ko"));
+        assert_has(&desk.run("pic odd.ko -o out.ko", 0).0, "left alone: odd: a use of the padding");
+        desk.run("verify out.ko --original odd.ko", 0);
+    }
+}

@@ -65,11 +65,11 @@ pub struct Encoded {
 }
 
 impl Distances {
+    /// None if a pass has dropped it.
     #[inline]
-    pub(super) fn label(&self, labels: &Labels, label: Label) -> u32 {
+    pub(super) fn label(&self, labels: &Labels, label: Label) -> Option<u32> {
         let distance = self.labels[labels.index(label)];
-        debug_assert_ne!(distance, UNPLACED);
-        distance & !DISPLACED
+        (distance != UNPLACED).then_some(distance & !DISPLACED)
     }
 
     /// Where [`Self::anchor`] looks first.
@@ -116,9 +116,9 @@ impl Program<'_> {
     #[inline]
     pub fn distance(&self, measured: &Distances, insn: &Insn, target: Target) -> Option<i64> {
         let Target::Code { label, delta, via: SymbolId::NONE } = target else { return None };
-        let of = |label| i64::from(measured.label(&self.labels, label));
-        (self.piece_of(label) == self.piece_of(insn.label))
-            .then(|| of(label) + i64::from(delta) - of(insn.label))
+        let of = |label| measured.label(&self.labels, label).map(i64::from);
+        (self.piece_of(label) == self.piece_of(insn.label)).then_some(())?;
+        Some(of(label)? + i64::from(delta) - of(insn.label)?)
     }
 
     /// Encodes a measured piece, in which every branch to the piece itself reaches.
@@ -126,7 +126,7 @@ impl Program<'_> {
         let (mut bytes, mut open_fields) =
             (self.bytes_of(piece, distances.end), Vec::with_capacity(piece.operands.len()));
         let mut fill_in = |insn: &Insn| {
-            let start = distances.label(&self.labels, insn.label);
+            let start = distances.label(&self.labels, insn.label).expect("it was measured");
             let bytes = &mut bytes[start as usize..][..insn.len.into()];
             for &Operand { role, field: offset, kind, target } in piece.operands(insn) {
                 let (is_short, Insn { flow, len, .. }) = (insn.is(Traits::SHORT), *insn);

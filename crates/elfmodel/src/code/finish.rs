@@ -6,7 +6,7 @@ use super::{Encoder, Mark, PieceId, Positions, Program};
 use crate::elf::{Object, Relocation, SectionId, SymbolId};
 use crate::tables::orc::Changes;
 use crate::tables::{Contents, pointers};
-use crate::threads;
+use crate::{Error, Result, threads};
 
 /// Neighbouring pieces that one thread writes, and their part of the section from `start` on.
 struct Stretch<'s> {
@@ -19,7 +19,7 @@ struct Stretch<'s> {
 
 impl<'a> Program<'a> {
     /// Writes the code at `positions`, and brings symbols and tables up to date.
-    pub fn finish(mut self, positions: &Positions, encoder: &impl Encoder) -> Object<'a> {
+    pub fn finish(mut self, positions: &Positions, encoder: &impl Encoder) -> Result<Object<'a>> {
         self.bytes = Vec::new();
         let code: Vec<_> =
             self.object.section_ids().filter(|&id| self.object[id].is_code()).collect();
@@ -36,8 +36,12 @@ impl<'a> Program<'a> {
         }
         self.move_symbols(positions);
         pointers::write(&mut self, positions);
+        if let Some(piece) = positions.broken_piece() {
+            let cause = "an address is in use in a part of it that this rewrite drops".into();
+            return Err(Error::Code { place: self.name(piece), cause });
+        }
         threads::change_all(&mut self.pieces, |_, piece| piece.encoded = None);
-        self.object
+        Ok(self.object)
     }
 
     fn text(&self, positions: &Positions, encoder: &impl Encoder, section: SectionId) -> Contents {
@@ -99,7 +103,8 @@ impl<'a> Program<'a> {
 
     fn move_symbols(&mut self, positions: &Positions) {
         for id in self.piece_ids() {
-            for (symbol, mark) in std::mem::take(&mut self[id].symbols) {
+            for index in 0..self[id].symbols.len() {
+                let (symbol, mark) = self[id].symbols[index];
                 self.object[symbol].value = match mark {
                     Mark::Body => {
                         let whole = positions.range(self, id);

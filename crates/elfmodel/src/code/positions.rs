@@ -1,6 +1,8 @@
 //! Where each encoded piece goes in the output, and with it each label.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Anchor, Kind, Label, Piece, PieceId, Placement, Program, Target};
 use crate::elf::{SectionId, SymbolId};
@@ -16,6 +18,8 @@ pub struct Positions {
     symbols: Vec<SymbolId>,
     /// For each piece, where its lead starts.
     starts: Vec<u32>,
+    /// The first piece in which something refers to a label that a pass has dropped.
+    broken: AtomicU32,
 }
 
 impl Piece {
@@ -35,7 +39,12 @@ impl Positions {
         let symbols = program.object.section_ids().zip(&sections).map(|(section, pieces)| {
             if pieces.is_empty() { SymbolId::NONE } else { program.object.section_symbol(section) }
         });
-        Self { symbols: symbols.collect(), sections, starts: vec![0; program.pieces.len()] }
+        Self {
+            symbols: symbols.collect(),
+            sections,
+            starts: vec![0; program.pieces.len()],
+            broken: AtomicU32::new(u32::MAX),
+        }
     }
 
     /// Places a section's pieces, as they were last encoded.
@@ -79,12 +88,22 @@ impl Positions {
         self.symbol(program[program.piece_of(label)].section)
     }
 
-    /// A label's offset in its section.
+    /// A label's offset in its section. One that has none fails [`Program::finish`].
     #[inline]
     pub fn label(&self, program: &Program, label: Label) -> u32 {
         let piece = program.piece_of(label);
-        self.starts[piece.index()]
-            + program[piece].encoded().distances.label(&program.labels, label)
+        let encoded = program[piece].encoded.as_ref();
+        let Some(distance) = encoded.and_then(|it| it.distances.label(&program.labels, label))
+        else {
+            self.broken.fetch_min(piece.0, Relaxed);
+            return 0;
+        };
+        self.starts[piece.index()] + distance
+    }
+
+    /// A piece of which a label was asked for that has no place.
+    pub(super) fn broken_piece(&self) -> Option<PieceId> {
+        Some(self.broken.load(Relaxed)).filter(|&id| id != u32::MAX).map(PieceId)
     }
 
     /// An anchor's offset in its section, unless its instruction is gone.

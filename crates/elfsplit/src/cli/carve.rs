@@ -55,7 +55,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if [&module, &program].into_iter().chain(&args.report).any(is_partition) {
         bail!("{}: an output would replace the partition", args.partition.display());
     }
-    if args.report.as_ref() == Some(&program) {
+    if args.report.as_ref().is_some_and(|report| files::would_replace(report, &program)) {
         bail!("{}: the report would replace the program", program.display());
     }
     let kernels =

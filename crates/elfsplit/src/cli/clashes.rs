@@ -59,8 +59,10 @@ impl<'a> Clashes<'a> {
 
     pub fn check_report(&self, path: &Path) -> Result<()> {
         self.spare_keys(path)?;
+        let report = outputs::identity(path);
+        let is_output = self.first_writers.keys().any(|output| outputs::identity(output) == report);
         ensure!(
-            !self.is_input(path) && !self.first_writers.contains_key(path),
+            !self.is_input(path) && !is_output,
             "{}: the report would replace a module",
             path.display()
         );

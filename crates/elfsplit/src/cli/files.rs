@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use elfsplit::{Compression, Image, MAX_OBJECT_SIZE};
-pub use outputs::{check_writable, write_whole};
+pub use outputs::{check_writable, would_replace, write_whole};
 use walkdir::WalkDir;
 
 /// The compression that a file's name asks for.
@@ -61,11 +61,6 @@ pub fn read_with<T>(
 ) -> Result<T> {
     let bytes = read_at_most(path, limit).map_err(Into::into);
     bytes.and_then(parse).with_context(|| path.display().to_string())
-}
-
-/// Whether writing `output` would replace `input`.
-pub fn would_replace(output: &Path, input: &Path) -> bool {
-    output.canonicalize().is_ok_and(|output| input.canonicalize().is_ok_and(|it| it == output))
 }
 
 /// A module's uncompressed bytes. The error names the file.

@@ -52,8 +52,10 @@ fn describe_module(args: &Args) -> Result<String> {
     }
     let mut blocks = vec![header(&inspection), tables(&inspection), functions(&inspection)];
     blocks.extend(inspection.pic.iter().flat_map(linkage));
-    let blocks: Vec<_> = blocks.iter().map(|lines| lines.join("\n")).collect();
-    Ok(printable(&blocks.join("\n\n")))
+    let text =
+        |lines: &Vec<String>| lines.iter().map(|it| printable(it)).collect::<Vec<_>>().join("\n");
+    let blocks: Vec<_> = blocks.iter().map(text).collect();
+    Ok(blocks.join("\n\n"))
 }
 
 fn header(inspection: &Inspection) -> Vec<String> {

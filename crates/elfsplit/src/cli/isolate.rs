@@ -10,7 +10,7 @@ use elfmodel::elf::Layout;
 use elfsplit::{Annotations, IsolateError, IsolateOptions, Isolated, Report};
 
 use super::kernel_types::PerKernel;
-use super::{count, files, printable, rewrite};
+use super::{count, files, printable_lines, rewrite};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -72,7 +72,7 @@ fn print_drafts(mut drafts: Vec<String>) -> Result<()> {
     Ok(version
         .into_iter()
         .chain(drafts)
-        .try_for_each(|line| writeln!(out, "{}", printable(&line)))?)
+        .try_for_each(|line| writeln!(out, "{}", printable_lines(&line)))?)
 }
 
 fn summarize(reports: &[Report], audit: bool, as_comment: bool) -> Result<()> {

@@ -29,17 +29,16 @@ pub mod upgrades;
 pub mod verify;
 pub mod views;
 
-/// Prints a problem and its causes on one line.
+pub use outputs::printable;
+
+/// Prints a problem and its causes.
 pub fn complain(error: &anyhow::Error) {
-    eprintln!("elfsplit: {}", printable(&format!("{error:#}")));
+    eprintln!("elfsplit: {}", printable_lines(&format!("{error:#}")));
 }
 
-/// Text with its control characters spelled out, so that names from a file cannot drive a terminal.
-pub fn printable(text: &str) -> String {
-    let is_harmless = |c: char| c == '\n' || !c.is_control();
-    text.chars()
-        .map(|c| if is_harmless(c) { c.to_string() } else { c.escape_default().to_string() })
-        .collect()
+/// [`printable`] for a text that has lines of its own, such as a compiler's.
+pub fn printable_lines(text: &str) -> String {
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
 /// `1 module`, `2 modules`.

@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "IN")]
     original: PathBuf,
     /// Threads [default: all cores]
-    #[arg(long, value_name = "N")]
+    #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// List every finding, not just the first 20 of each module
     #[arg(long)]

@@ -14,7 +14,7 @@ pub use ftrace::ftrace;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Import {
-    /// The graph with the trace's counts in place of its own. No tracer tells of bytes.
+    /// The graph with the trace's counts in place of its own. No tracer tells of bytes or accesses.
     pub profile: Profile,
     /// How often the tracer said that it had lost events, which makes the counts too low.
     pub gaps: usize,
@@ -40,6 +40,7 @@ impl<'a> Counter<'a> {
         let calls = ends.zip(0..).collect();
         let mut profile = graph.clone();
         profile.calls.iter_mut().for_each(|call| (call.count, call.bytes) = (0, 0));
+        profile.accesses.clear();
         Ok(Self { graph, functions, calls, result: Import { profile, gaps: 0 } })
     }
 

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{complain, count, printable};
+use super::{complain, count, printable, printable_lines};
 use config::Config;
 use copies::Copies;
 use tree::Tree;
@@ -98,7 +98,7 @@ fn undo(root: &Path, kernels: &Kernels, problems: &mut Vec<anyhow::Error>) -> Re
 /// Says what was done to a kernel's modules. An initramfs has copies of its own.
 fn announce(tree: &Tree, done: &str, has_changed: bool) -> Result<()> {
     let (release, mut out) = (printable(&tree.release), io::stdout());
-    writeln!(out, "{release}: {}", printable(done))?;
+    writeln!(out, "{release}: {}", printable_lines(done))?;
     if has_changed && tree.root.join(format!("boot/initrd.img-{}", tree.release)).exists() {
         writeln!(
             out,

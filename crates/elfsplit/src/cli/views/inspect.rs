@@ -31,8 +31,9 @@ pub fn describe(path: &Path, function: Option<&str>, as_json: bool) -> Result<St
     if as_json {
         return to_json(&view, json!({ "function": name, "places": answers }));
     }
-    let lines = answers.iter().map(|it| format!("{name} in {}: {}", it.text, verdict(it)));
-    Ok(printable(&lines.collect::<Vec<_>>().join("\n")))
+    let lines =
+        answers.iter().map(|it| printable(&format!("{name} in {}: {}", it.text, verdict(it))));
+    Ok(lines.collect::<Vec<_>>().join("\n"))
 }
 
 fn to_json(view: &View, mut fields: serde_json::Value) -> Result<String> {
@@ -57,7 +58,7 @@ fn tables(view: &View) -> String {
     let summary = view.summary();
     let header = format!(
         "kernel      {}\nlearned     by {}, in {}\nremoved     {:.2}% of the core kernel, {:.2}% with the modules",
-        view.kernel,
+        printable(&view.kernel.to_string()),
         view.granularity,
         count(view.runs as usize, "run"),
         summary.core.removed_percent(),
@@ -65,13 +66,13 @@ fn tables(view: &View) -> String {
     );
     let blocks =
         [header, table("subsystem", &summary.subsystems), table("module", &summary.modules)];
-    printable(&blocks.join("\n\n"))
+    blocks.join("\n\n")
 }
 
 fn table(title: &str, shares: &BTreeMap<String, Share>) -> String {
     let rows = shares.iter().map(|(name, share)| {
         let functions = format!("{} of {}", share.kept_functions, share.functions);
-        let removed = share.removed_percent();
+        let (removed, name) = (share.removed_percent(), printable(name));
         format!(
             "\n{:>9}  {:>9}  {removed:>6.1}%  {functions:>14}  {name}",
             share.bytes, share.kept_bytes

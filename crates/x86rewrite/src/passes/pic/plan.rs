@@ -255,6 +255,9 @@ pub(super) fn obstacle(program: &Program, id: PieceId) -> Option<(usize, &'stati
     if is_glued(program, id) {
         return Some((0, "code that must keep its distance from a neighbour"));
     }
+    if piece.lead.iter().any(|insn| insn.is(Traits::TARGET)) {
+        return Some((0, "a use of the padding, which does not move along,"));
+    }
     if piece.kind == Kind::Function {
         let start = after_preamble(piece);
         if piece.body[..start].iter().any(|insn| insn.is(Traits::FIXED)) {

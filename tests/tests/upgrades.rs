@@ -208,6 +208,28 @@ fn a_failure_keeps_good_copies_and_drops_those_that_hide_a_newer_original() {
     assert!(String::from_utf8_lossy(&outside.stderr).contains("no such kernel"));
 }
 
+/// The limit on a file's size ends it while it writes the record, or a copy.
+#[test]
+fn a_run_that_is_killed_leaves_whole_copies_and_the_next_one_goes_on() {
+    let (system, kernel) = machine(Series::V6_1);
+    apply(&system, "split = minix");
+    let copy = system.modules(&kernel, MINIX_COPY);
+    let old = fs::read(&copy).or_fail();
+    system.write(CONFIG, "rerandomize = minix fat");
+    for limit in [0, 50, 20_000] {
+        let run = system.upgrades(&["apply"]);
+        let mut limited = Command::new("prlimit");
+        limited.args(["--core=0", &format!("--fsize={limit}")]).arg(run.get_program());
+        assert_eq!(limited.args(run.get_args()).output().or_fail().status.code(), None, "{limit}");
+        assert!(fs::read(&copy).or_fail() == old, "{limit}");
+        assert_eq!(system.would_load(&kernel, "minix"), [RUNTIME, MINIX_COPY]);
+        assert_eq!(system.would_load(&kernel, "fat"), ["kernel/fs/fat/fat.ko"]);
+    }
+    run_on_host(&mut system.upgrades(&["apply"]));
+    assert!(inspect(&copy).pic.is_some());
+    assert_eq!(system.would_load(&kernel, "fat"), [RUNTIME, "updates/elfsplit/fat.ko"]);
+}
+
 #[test]
 fn the_configuration_is_read_as_people_save_it() {
     let (system, kernel) = machine(Series::V6_1);

@@ -26,10 +26,6 @@ struct Cli {
 enum Command {
     /// Give every function a hardened copy
     Split(cli::split::Args),
-    /// Put labels and alternate addresses before functions and their copies, after objtool
-    Prologues(cli::objects::Prologues),
-    /// Tell modpost that the exported copies in split objects have the CRCs of their functions
-    Symvers(cli::objects::Symvers),
     /// Make modules run at a random address, and move while they run
     Pic(cli::pic::Args),
     /// Confine modules: check their writes and calls against capabilities
@@ -66,6 +62,10 @@ enum Command {
     Kernel(cli::kernel::Args),
     /// Build a whole split kernel from Debian's source of Linux 6.12, and print where it is
     SplitKernel(cli::split_kernel::Args),
+    /// Put labels and alternate addresses before functions and their copies, after objtool
+    Prologues(cli::objects::Prologues),
+    /// Tell modpost that the exported copies in split objects have the CRCs of their functions
+    Symvers(cli::objects::Symvers),
     /// Lift modules and write them again unchanged, to tell a fault of the model from one of a pass
     Relift(cli::rewrite::Args),
     #[command(flatten)]

@@ -20,7 +20,8 @@ pub fn releases(root: &Path) -> Result<Vec<String>> {
     releases.dedup();
     ensure!(
         !releases.is_empty(),
-        "{}: no kernel here: expected lib/modules/RELEASE or include/generated/utsrelease.h",
+        "{}: no kernel here: expected lib/modules/RELEASE or include/generated/utsrelease.h; \
+         `elfsplit kernel 6.12` fetches such a folder",
         root.display()
     );
     Ok(releases)

@@ -40,7 +40,8 @@ fn read(root: Option<&Path>, release: &str) -> Result<KernelTypes> {
             ensure!(
                 running.trim() == release,
                 "built for the kernel {release}, which is not the running one; give --kernel ROOT \
-                 for its types (`elfsplit kernel {release}` fetches it)"
+                 for its types, such as --kernel \"$(elfsplit kernel {})\"",
+                release.split('.').take(2).collect::<Vec<_>>().join(".")
             );
             vec!["/sys/kernel/btf/vmlinux".into()]
         }

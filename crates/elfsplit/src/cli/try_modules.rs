@@ -13,7 +13,7 @@ use super::kernel::open_cache;
 #[derive(clap::Args)]
 pub struct Args {
     /// Module files, folders of them, or names of the kernel's own modules
-    #[arg(required_unless_present = "kernel", value_name = "MODULE")]
+    #[arg(required_unless_present_any = ["kernel", "provide"], value_name = "MODULE")]
     modules: Vec<PathBuf>,
     /// 6.1, 6.12, mips, an unpacked kernel package or a build folder [default: the modules' own]
     #[arg(long, value_name = "6.1|6.12|mips|ROOT")]

@@ -50,7 +50,7 @@ pub fn lay_out<'a>(
 }
 
 /// So many pieces stay in the cache from one step to the next, and keep several threads busy.
-pub const AT_A_TIME: usize = 1024;
+pub const AT_A_TIME: usize = 2048;
 
 /// Makes the last changes to pieces that are in their last sections, and encodes those.
 ///

@@ -110,6 +110,7 @@ impl Program<'_> {
             }
         };
         (copy.lead, copy.body) = (twins(&original.lead), twins(&original.body));
+        copy.flows = original.flows;
         let states = original.inner_states.iter();
         copy.inner_states =
             states.filter_map(|&(at, delta, id)| Some((copies.anchor(at)?, delta, id))).collect();

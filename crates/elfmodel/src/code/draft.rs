@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use super::piece::SPARE_OPERANDS;
-use super::{Anchor, Flow, Insn, Label, Operand, PieceId, Program};
-use crate::threads::change_all;
+use super::piece::{Flows, SPARE_OPERANDS};
+use super::{Flow, Insn, Label, Operand, PieceId, Program};
 
 /// Where a program keeps the input bytes of a code section.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +17,7 @@ pub struct Draft {
     operands: Vec<Operand>,
     /// How many of those belong to an instruction.
     taken: usize,
+    flows: Flows,
 }
 
 impl Draft {
@@ -40,6 +40,7 @@ impl Draft {
         (insn.bytes, insn.len) = (start + bytes.start, (bytes.end - bytes.start) as u8);
         (insn.operands, insn.operand_count) = (self.taken as u32, count as u8);
         self.taken += count;
+        self.flows.add(flow);
         self.body.push(insn);
         self.body.last_mut().expect("just pushed")
     }
@@ -61,6 +62,7 @@ impl Draft {
             body: self.body.drain(..).collect(),
             operands,
             taken,
+            flows: std::mem::take(&mut self.flows),
         }
     }
 }
@@ -73,20 +75,10 @@ impl Program<'_> {
         Text(start)
     }
 
-    /// Gives the last pieces, which are empty, one draft each.
-    pub fn fill_last_pieces(&mut self, drafts: Vec<Draft>) {
-        let start = self.pieces.len() - drafts.len();
-        let mut firsts = Vec::with_capacity(drafts.len());
-        for (id, Draft { lead, body, operands, .. }) in (start as u32..).map(PieceId).zip(drafts) {
-            firsts.push(self.labels.take(id, (lead.len() + body.len()) as u32));
-            (self[id].lead, self[id].body, self[id].operands) = (lead, body, operands);
-        }
-        change_all(&mut self.pieces[start..], |index, piece| {
-            for (insn, number) in
-                piece.lead.iter_mut().chain(&mut piece.body).zip(firsts[index].0..)
-            {
-                (insn.label, insn.anchor) = (Label(number), Anchor(number));
-            }
-        });
+    /// Gives the last piece, which is empty, its code. [`Origins::new`](super::Origins::new) labels that.
+    pub fn fill(&mut self, id: PieceId, Draft { lead, body, operands, flows, .. }: Draft) {
+        self.labels.take(id, (lead.len() + body.len()) as u32);
+        let piece = &mut self[id];
+        (piece.lead, piece.body, piece.operands, piece.flows) = (lead, body, operands, flows);
     }
 }

@@ -99,15 +99,18 @@ impl Program<'_> {
             }
             Ok(elsewhere)
         });
+        let mut is_marked = vec![false; self.labels.end() as usize];
         for (piece, result) in self.piece_ids().zip(results) {
             let elsewhere = result.map_err(|(slot, cause)| {
                 let mut insns = self[piece].lead.iter().chain(&self[piece].body);
                 let insn = insns.find(|insn| insn.operand_range().contains(&slot));
                 self.error_at(insn.expect("no operand is stale yet").label, cause)
             })?;
-            elsewhere
-                .into_iter()
-                .for_each(|(label, delta)| self.insn_mut(label).become_target(delta));
+            for (label, delta) in elsewhere {
+                if !std::mem::replace(&mut is_marked[label.0 as usize], true) || delta != 0 {
+                    self.insn_mut(label).become_target(delta);
+                }
+            }
         }
         Ok(())
     }

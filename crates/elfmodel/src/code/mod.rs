@@ -124,6 +124,7 @@ impl<'a> Program<'a> {
         let mut insn = Insn::new(self.new_label(piece), flow);
         self.set_bytes(&mut insn, bytes);
         self[piece].set_operands(&mut insn, operands);
+        self[piece].flows.add(flow);
         insn
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use object::elf::STB_LOCAL;
 
 use super::labels::BLOCK;
-use super::{Kind, Label, PieceId, Program, Target};
+use super::{Anchor, Kind, Label, PieceId, Program, Target};
 use crate::elf::{Object, SectionId, SymbolId};
 use crate::{Error, Result, threads};
 
@@ -20,7 +20,7 @@ pub struct Origins {
     owners: Vec<PieceId>,
     /// Each label's offset. They never fall within a section; an unused label has its piece's end.
     offsets: Vec<AtomicU32>,
-    /// Each section's size, and the label of the instruction that covers each stride's first byte.
+    /// Each section's size, and for each stride the label of an instruction at or shortly before its start.
     sections: Vec<(u32, Vec<AtomicU32>)>,
     pieces: Vec<Span>,
 }
@@ -46,33 +46,38 @@ impl Nowhere {
 
 impl Origins {
     /// Indexes a program whose pieces still cover their sections as the input did.
-    pub fn new(program: &Program) -> Self {
+    ///
+    /// On the way it labels their instructions in order, which those of [drafts](super::Draft) need.
+    pub fn new(program: &mut Program) -> Self {
         let mut lasts = vec![None; program.object.sections.len()];
         program.pieces.iter().for_each(|piece| lasts[piece.section.0 as usize] = Some(piece));
         let sizes = lasts.into_iter().map(|last| last.map_or(0, |it| it.origin + it.size()));
         let sections: Vec<_> =
-            sizes.map(|size| (size, shared_table(size.div_ceil(STRIDE) as usize))).collect();
+            sizes.map(|size| (size, shared_table(size.div_ceil(STRIDE) as usize + 1))).collect();
         let offsets = shared_table(program.labels.end() as usize);
-        let pieces = program.map_pieces(|id| {
-            let piece = &program[id];
+        let blocks = (0..program.labels.end()).step_by(BLOCK as usize);
+        let owners: Vec<_> = blocks.map(|first| program.piece_of(Label(first))).collect();
+        let pieces = threads::change_all(&mut program.pieces, |index, piece| {
             let (_, strides) = &sections[piece.section.0 as usize];
+            let mut number = owners.partition_point(|owner| owner.index() < index) as u32 * BLOCK;
             let mut offset = piece.origin - piece.lead_size();
-            for insn in piece.lead.iter().chain(&piece.body) {
-                offsets[insn.label.0 as usize].store(offset, Relaxed);
+            for insn in piece.lead.iter_mut().chain(&mut piece.body) {
+                (insn.label, insn.anchor) = (Label(number), Anchor(number));
+                offsets[number as usize].store(offset, Relaxed);
+                // Mostly too early, which does no harm, and is quicker than finding out.
                 let first = offset.div_ceil(STRIDE);
+                strides[first as usize].store(number, Relaxed);
                 offset += u32::from(insn.len);
-                for stride in &strides[first as usize..offset.div_ceil(STRIDE) as usize] {
-                    stride.store(insn.label.0, Relaxed);
+                for stride in first + 1..offset.div_ceil(STRIDE) {
+                    strides[stride as usize].store(number, Relaxed);
                 }
+                number += 1;
             }
-            let end = piece.body.last().expect("the end mark").label;
-            for unused in end.0..(end.0 + 1).next_multiple_of(BLOCK) {
+            for unused in number..number.next_multiple_of(BLOCK) {
                 offsets[unused as usize].store(offset, Relaxed);
             }
-            Span { kind: piece.kind, origin: piece.origin, end }
+            Span { kind: piece.kind, origin: piece.origin, end: Label(number - 1) }
         });
-        let blocks = (0..program.labels.end()).step_by(BLOCK as usize);
-        let owners = blocks.map(|first| program.piece_of(Label(first))).collect();
         Self { owners, offsets, sections, pieces }
     }
 

@@ -58,6 +58,22 @@ pub enum Mark {
     Inner(Label, u8),
 }
 
+/// A set of flows.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Flows(u16);
+
+impl Flows {
+    #[inline]
+    pub fn add(&mut self, flow: Flow) {
+        self.0 |= 1 << flow as u8;
+    }
+
+    #[inline]
+    fn has(self, flow: Flow) -> bool {
+        self.0 & 1 << flow as u8 != 0
+    }
+}
+
 /// A stretch of code that moves as one.
 #[derive(Clone, Debug)]
 pub struct Piece {
@@ -81,13 +97,16 @@ pub struct Piece {
     pub(super) operands: Vec<Operand>,
     /// The unwind states that begin inside an instruction, for the alternative that may replace it.
     pub(crate) inner_states: Vec<(Anchor, u8, UnwindId)>,
+    /// Those that its instructions were made with.
+    pub(super) flows: Flows,
     pub(super) encoded: Option<Box<Encoded>>,
 }
 
 impl Piece {
     /// An empty piece.
     pub fn new(kind: Kind, section: SectionId, origin: u32, placement: Placement) -> Self {
-        let (lead, body, symbols, parent, operands, inner_states, encoded) = Default::default();
+        let (lead, body, symbols, parent, operands, inner_states, flows, encoded) =
+            Default::default();
         Self {
             kind,
             section,
@@ -99,6 +118,7 @@ impl Piece {
             parent,
             operands,
             inner_states,
+            flows,
             encoded,
         }
     }
@@ -157,6 +177,12 @@ impl Piece {
                 Some((number * 64 + index, &chunk[index]))
             })
         })
+    }
+
+    /// Whether an instruction of it was made with this flow. No pass makes a branch indirect later.
+    #[inline]
+    pub fn has_had(&self, flow: Flow) -> bool {
+        self.flows.has(flow)
     }
 
     /// The body up to the end mark.

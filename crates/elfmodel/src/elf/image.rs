@@ -54,6 +54,11 @@ impl Part<'_> {
 }
 
 impl Image<'_> {
+    /// Its length in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
     /// Writes it in a few large pieces, so `out` needs no buffer.
     pub fn write_to(&self, mut out: impl Write + Send) -> io::Result<()> {
         let (mut buffer, mut spare, mut end) = (Vec::with_capacity(2 * BUFFER), Vec::new(), 0);

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use elfsplit::{Compression, Image, MAX_OBJECT_SIZE};
 pub use outputs::{check_writable, would_replace, write_whole};
+use rustix::fs::FallocateFlags;
 use walkdir::WalkDir;
 
 /// The compression that a file's name asks for.
@@ -76,7 +77,13 @@ pub fn read_module(path: &Path) -> Result<Vec<u8>> {
 pub fn write_module(path: &Path, module: Image) -> Result<()> {
     write_whole(path, |file| match compression(path) {
         Some(compression) => compression.compress(&module.into_bytes(), file),
-        None => module.write_to(file),
+        None => {
+            // Only a hint, which saves a quarter of the time. A pipe takes none, and needs none.
+            if module.size() > 1 << 20 {
+                _ = rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, module.size());
+            }
+            module.write_to(file)
+        }
     })
 }
 

@@ -70,7 +70,7 @@ fn lift_with(
             lift_section(&mut program, section, &symbols, join, &mut validity)?;
         }
     }
-    let origins = Origins::new(&program);
+    let origins = Origins::new(&mut program);
     program.resolve_operands(&origins, |_| false)?;
     tables::attach(&mut program, tables, &origins)?;
     program.find_parents();

@@ -37,12 +37,18 @@ pub fn lift(mut object: Object) -> Result<Program> {
     let symbols = extents::symbols_by_section(&object);
     let landmarks = Landmarks::new(&object, &tables);
     let mut program = Program::new(object);
+    let mut extents = Vec::new();
     for (section, symbols) in program.object.section_ids().zip(symbols) {
         if program.object[section].is_code() {
-            lift_section(&mut program, section, &symbols, &landmarks, &imports)?;
+            extents.push(lift_section(&mut program, section, &symbols, &landmarks, &imports)?);
         }
     }
-    let origins = Origins::new(&program);
+    let origins = Origins::new(&mut program);
+    for (piece, extent) in program.piece_ids().zip(extents.iter().flatten()) {
+        program.mark_other_symbols(piece, extent);
+        program[piece].placement = placement(&program, piece);
+    }
+    drop(extents);
     program.resolve_operands(&origins, is_thunks)?;
     tables::attach(&mut program, tables, &origins)?;
     program.find_parents();
@@ -85,13 +91,14 @@ impl Landmarks {
     }
 }
 
+/// Adds a piece for each extent that it returns.
 fn lift_section(
     program: &mut Program,
     section: SectionId,
     symbols: &[SymbolId],
     landmarks: &Landmarks,
     imports: &Imports,
-) -> Result<()> {
+) -> Result<Vec<Extent>> {
     let data = std::mem::take(&mut program.object[section].data);
     let mut relocations = std::mem::take(&mut program.object[section].relocations);
     relocations.sort_by_key(|relocation| relocation.offset);
@@ -109,7 +116,7 @@ fn lift_section(
     }
 
     if extents.is_empty() {
-        return Ok(());
+        return Ok(extents);
     }
     let (text, symbol) = (program.keep_text(&data), program.object.section_symbol(section));
     let input = Input { data: &data, text, symbol, relocations: &relocations, imports, is_split };
@@ -121,18 +128,11 @@ fn lift_section(
         };
         extents.iter().map(decode).collect()
     });
-    let (mut pieces, mut drafts) = (Vec::new(), Vec::with_capacity(extents.len()));
     for (extent, (kind, draft)) in extents.iter().zip(decoded) {
         let piece = program.add_extent(section, extent, kind);
-        drafts.push(draft.map_err(|flaw| refusal(program, piece, flaw))?);
-        pieces.push(piece);
+        program.fill(piece, draft.map_err(|flaw| refusal(program, piece, flaw))?);
     }
-    program.fill_last_pieces(drafts);
-    for (piece, extent) in pieces.into_iter().zip(&extents) {
-        program.mark_other_symbols(piece, extent);
-        program[piece].placement = placement(program, piece);
-    }
-    Ok(())
+    Ok(extents)
 }
 
 fn kind_of(object: &Object, input: &Input, extent: &Extent, has_fragments: bool) -> Kind {

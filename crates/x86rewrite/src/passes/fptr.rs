@@ -21,6 +21,11 @@ use crate::runtime::Import;
 
 /// The indices of the branches in a piece that need a check. `original` is the piece it copies.
 pub(super) fn sites(program: &Program, original: PieceId, jump_tables: &JumpTables) -> Vec<usize> {
+    if !program[original].has_had(Flow::IndirectCall)
+        && !program[original].has_had(Flow::IndirectJump)
+    {
+        return Vec::new();
+    }
     let indirect = program[original].find_all(is_indirect);
     let indices = indirect.map(|(index, _)| index);
     indices.filter(|&index| needs_check(program, original, index, jump_tables)).collect()

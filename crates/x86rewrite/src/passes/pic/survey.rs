@@ -22,16 +22,15 @@ pub(super) struct Summary {
 impl Summary {
     /// Only a module that moves while it runs needs the last two.
     pub fn of(program: &Program, id: PieceId, moves_again: bool) -> Self {
-        let (mut size, mut traits, mut jumps_indirectly) = (0, Traits::empty(), false);
+        let (mut size, mut traits) = (0, Traits::empty());
         for insn in &program[id].body {
             size += usize::from(insn.len);
             traits |= insn.traits;
-            jumps_indirectly |= insn.flow == Flow::IndirectJump;
         }
         Self {
             size,
             traits,
-            jumps_indirectly,
+            jumps_indirectly: program[id].has_had(Flow::IndirectJump),
             has_private_pointers: moves_again && has_private_pointers(program, id, traits),
             frame: if moves_again { FramePart::of(program, id) } else { FramePart::default() },
         }

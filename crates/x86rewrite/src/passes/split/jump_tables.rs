@@ -9,12 +9,9 @@ use crate::lift::decode_one;
 
 pub(crate) fn find(program: &Program) -> JumpTables {
     let mut found = JumpTables::new(program);
-    let jumps: Vec<Vec<_>> = program.map_pieces(|piece| {
-        program[piece].find_all(|insn| insn.flow == Flow::IndirectJump).map(|it| it.0).collect()
-    });
-    for (piece, jumps) in program.piece_ids().zip(jumps) {
+    for piece in program.piece_ids().filter(|&id| program[id].has_had(Flow::IndirectJump)) {
         let body = &program[piece].body;
-        for jump in jumps {
+        for (jump, _) in program[piece].find_all(|insn| insn.flow == Flow::IndirectJump) {
             let Some(naming) = naming_index(program, piece, jump) else {
                 continue;
             };

@@ -24,7 +24,7 @@ impl<'p> Staged<'p> {
     pub fn new(path: &'p Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
         let write = || {
             if is_written_in_place(path) {
-                return fill(&mut File::create(path)?).map(|()| None);
+                return fill(&mut File::options().append(true).open(path)?).map(|()| None);
             }
             let mut file = temporary_beside(path)?;
             fill(file.as_file_mut()).map(|()| Some(file))

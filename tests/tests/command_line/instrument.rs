@@ -68,3 +68,26 @@ fn a_wrong_hint_is_refused_with_its_file_and_line() {
         assert!(!desk.path("out.ko").exists(), "{hint}");
     }
 }
+
+/// The differential test found it, in a module with several static functions of one name.
+#[test]
+fn a_cold_part_that_only_a_table_leads_to_belongs_to_the_right_namesake() {
+    let desk = desk_with_kernels();
+    let plain = ".type odd, @function; odd: call __fentry__; ret; .size odd, . - odd";
+    for (ending, table) in [("jmp 1b", "2b"), ("ud2", "1b, 2b")] {
+        let switch = format!(
+            ".type odd, @function; odd: call __fentry__; jmp *3f(,%rdi,8); 1: ret; .size odd, . - odd
+            .section .text.unlikely; .type odd.cold, @function
+            odd.cold: 2: call kfree; {ending}; .size odd.cold, . - odd.cold
+            .section .rodata; 3: .quad {table}"
+        );
+        desk.shell(&format!(
+            "echo '{plain}' | as -o plain.o; echo '{switch}' | as -o switch.o
+             ld -r romfs.ko plain.o switch.o plain.o -o odd.ko
+             elfsplit instrument odd.ko -o counting.ko --kernel 6.12"
+        ));
+        assert!(!desk.run("split odd.ko -o split.ko", 0).0.contains("left alone"), "{ending}");
+        desk.run("verify counting.ko --original odd.ko", 0);
+        desk.run("verify split.ko --original odd.ko", 0);
+    }
+}

@@ -62,6 +62,7 @@ impl Origins {
             let mut number = owners.partition_point(|owner| owner.index() < index) as u32 * BLOCK;
             let mut offset = piece.origin - piece.lead_size();
             for insn in piece.lead.iter_mut().chain(&mut piece.body) {
+                debug_assert!([0, number].contains(&insn.label.0), "it was made out of order");
                 (insn.label, insn.anchor) = (Label(number), Anchor(number));
                 offsets[number as usize].store(offset, Relaxed);
                 // Mostly too early, which does no harm, and is quicker than finding out.

@@ -59,6 +59,27 @@ impl Program<'_> {
         claim_reached(self, adopted);
     }
 
+    /// For each cold part, the pieces that the pointers next to those into it lead into.
+    fn table_neighbours(&self) -> HashMap<PieceId, Vec<PieceId>> {
+        let mut neighbours = HashMap::<_, Vec<_>>::new();
+        let size = self.object.layout().pointer_size() as u32;
+        for pair in self.pointers.windows(2) {
+            let are_adjacent =
+                (pair[0].section, pair[0].offset + size) == (pair[1].section, pair[1].offset);
+            let labels =
+                pair[0].target.label().zip(pair[1].target.label()).filter(|_| are_adjacent);
+            let Some((a, b)) = labels.map(|(a, b)| (self.piece_of(a), self.piece_of(b))) else {
+                continue;
+            };
+            for (part, other) in
+                [(a, b), (b, a)].into_iter().filter(|it| self[it.0].kind == Kind::Cold)
+            {
+                neighbours.entry(part).or_default().push(other);
+            }
+        }
+        neighbours
+    }
+
     /// For the cold parts that only a jump table, or nothing at all, leads to.
     fn adopt_by_name(&mut self) -> Vec<PieceId> {
         let orphans: Vec<_> = self
@@ -70,11 +91,18 @@ impl Program<'_> {
         }
         let functions = self.piece_ids().filter(|&id| self[id].kind == Kind::Function);
         let by_name: HashMap<String, PieceId> = functions.map(|id| (self.name(id), id)).collect();
+        let mut in_tables = self.table_neighbours();
         let mut adopted = Vec::new();
         for part in orphans {
             let name = self.name(part);
-            self[part].parent =
-                split_cold_name(&name).and_then(|(parent, _)| by_name.get(parent).copied());
+            let Some((name, _)) = split_cold_name(&name) else { continue };
+            // Of several with that name, it is the one that it goes back to or shares a table with.
+            let edges = self[part].lifted_operands().iter().filter(|it| it.role.is_edge());
+            let inner = edges.filter(|edge| self.entered_function(edge.target).is_none());
+            let rejoined = inner.filter_map(|edge| Some(self.piece_of(edge.target.label()?)));
+            let mut near = rejoined.chain(in_tables.remove(&part).into_iter().flatten());
+            let found = near.find(|&id| self[id].kind == Kind::Function && self.name(id) == name);
+            self[part].parent = found.or_else(|| by_name.get(name).copied());
             adopted.extend(self[part].parent.map(|_| part));
         }
         adopted

@@ -50,7 +50,25 @@ fn crossings(program: &Program) -> Vec<(usize, usize)> {
     program.links.iter().filter_map(crossing).collect()
 }
 
-/// Static functions may share a name. Then the parent is the one that a branch connects.
+/// Each piece that a pointer leads to next to one into a cold part, with that part.
+fn table_neighbours(program: &Program) -> Vec<(usize, usize)> {
+    let piece = |link: &super::Link| Some(program.insns[program.insn_at(link.to)?].piece());
+    let pointers = || program.links.iter().filter(|link| link.piece.is_none());
+    let is_cold = |piece: usize| program.pieces[piece].kind == PieceKind::Cold;
+    let into_cold: HashMap<_, _> = pointers()
+        .filter_map(|link| {
+            Some(((link.from.section, link.from.offset), piece(link).filter(|&it| is_cold(it))?))
+        })
+        .collect();
+    let sides = pointers().flat_map(|link| [-8, 8].map(|step| (link, link.from.offset + step)));
+    let pair = |(link, offset): (&super::Link, i64)| {
+        let cold = *into_cold.get(&(link.from.section, offset))?;
+        Some((piece(link)?, cold))
+    };
+    sides.take_while(|_| !into_cold.is_empty()).filter_map(pair).collect()
+}
+
+/// Static functions may share a name. Then the parent is the one that a branch or a table connects.
 fn adopt_cold_parts(program: &mut Program, crossings: &[(usize, usize)]) {
     let mut functions: HashMap<&str, Vec<usize>> = HashMap::new();
     for (index, piece) in program.pieces.iter().enumerate() {
@@ -70,7 +88,9 @@ fn adopt_cold_parts(program: &mut Program, crossings: &[(usize, usize)]) {
     }
     // A branch into the cold part is the better evidence, so it comes last.
     let backward = crossings.iter().map(|&(from, to)| (to, from));
-    for (function, cold) in backward.chain(crossings.iter().copied()) {
+    for (function, cold) in
+        table_neighbours(program).into_iter().chain(backward).chain(crossings.iter().copied())
+    {
         if candidates[cold].binary_search(&function).is_ok() {
             program.pieces[cold].family = function;
         }

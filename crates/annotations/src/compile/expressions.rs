@@ -79,7 +79,13 @@ impl<'t> Builder<'_, 't> {
             }
             Form::Binary(sign @ ("&&" | "||"), pair) => self.logical(*sign == "||", pair, at),
             Form::Binary(sign, pair) => {
+                let start = self.ops.len();
                 let (left, right) = (self.value(&pair[0])?, self.value(&pair[1])?);
+                if matches!(*sign, "==" | "!=")
+                    && matches!(right.operand.constant(), Some(0..=0x7fff_ffff))
+                {
+                    self.ignore_sign(start, left.operand);
+                }
                 self.binary(sign, left, right, at)
             }
             Form::Choice(parts) => self.choice(parts, at),
@@ -140,6 +146,16 @@ impl<'t> Builder<'_, 't> {
         let word = self.compute(Code::StackArgument, index.into(), 0.into(), at)?;
         let word = self.compute(Code::ShiftRight, word, (offset % 8 * 8).into(), at)?;
         Ok(Value { operand: self.narrow(word, size * 8, member.ty.is_signed(), at)?, ..member })
+    }
+
+    /// Widens an `int` with zeros, which is quicker, if the operations from `start` on end in making it.
+    fn ignore_sign(&mut self, start: usize, number: Operand) {
+        if let Some(last) = self.ops[start..].last_mut()
+            && (last.code, last.to, 0) == (Code::ExtendSign as u8, number.0, number.1)
+            && matches!(last.constant, Constant::Number(32))
+        {
+            (last.code, last.constant) = (Code::And as u8, Constant::Number(u32::MAX.into()));
+        }
     }
 
     fn narrow(&mut self, word: Operand, bits: u32, signed: bool, at: &Source) -> Result<Operand> {

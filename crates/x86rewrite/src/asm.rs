@@ -1,7 +1,9 @@
 //! Emits the few instructions that passes insert, each with its true unwind state.
 
 use elfmodel::code::{Flow, Insn, Label, Operand, PieceId, Program, Role, Target, Traits};
-use elfmodel::elf::constants::{R_X86_64_64, R_X86_64_NONE, R_X86_64_PC32, R_X86_64_PLT32};
+use elfmodel::elf::constants::{
+    R_X86_64_32S, R_X86_64_64, R_X86_64_NONE, R_X86_64_PC32, R_X86_64_PLT32,
+};
 use elfmodel::tables::orc::UnwindId;
 use elfmodel::tables::{Entry, formats};
 
@@ -111,6 +113,13 @@ impl<'p, 'a> Asm<'p, 'a> {
 
     pub fn push(&mut self, register: u8) {
         self.moving_stack(&[0x41, 0x50 + (register & 7)][usize::from(register < 8)..], 8);
+    }
+
+    /// `push $TARGET`
+    pub fn push_address(&mut self, target: Target) {
+        let operand = Operand { role: Role::Address, field: 1, kind: R_X86_64_32S, target };
+        self.emit(Flow::Next, &[0x68, 0, 0, 0, 0], &[operand]);
+        self.adjust_unwind(8);
     }
 
     pub fn pop(&mut self, register: u8) {

@@ -98,6 +98,15 @@ pub(super) fn insert(
     Ok(())
 }
 
+/// Puts the target of an indirect branch into `%r11`.
+pub(super) fn target_into_r11(asm: &mut Asm, branch: &Insn) {
+    match branch.register() {
+        // mov %REGISTER, %r11
+        Some(from) => _ = asm.plain(&[0x49 | (from >> 3) << 2, 0x89, 0xc3 | (from & 7) << 3]),
+        None => load_into_r11(asm, branch),
+    }
+}
+
 /// Turns `call *MEM` or `jmp *MEM` into `mov MEM, %r11`, which no C callee takes an argument in.
 pub(super) fn load_into_r11(asm: &mut Asm, branch: &Insn) {
     let old = asm.program.bytes(branch);

@@ -13,8 +13,7 @@
 use std::collections::BTreeMap;
 
 use elfmodel::Result;
-use elfmodel::code::{Flow, Insn, Operand, Patches, PieceId, Program, Role, Target, Traits};
-use elfmodel::elf::constants::R_X86_64_32S;
+use elfmodel::code::{Flow, Insn, Patches, PieceId, Program, Role, Target, Traits};
 use elfmodel::elf::{Object, SymbolId};
 use elfmodel::tables::orc::Base;
 use iced_x86::Code;
@@ -140,10 +139,7 @@ fn probe(asm: &mut Asm, routine: SymbolId, record: Target, branch: Option<Insn>)
         Some(Err(branch)) => push_memory_operand(asm, &branch),
         None => {}
     }
-    let operand = Operand { role: Role::Address, field: 1, kind: R_X86_64_32S, target: record };
-    // push $RECORD
-    asm.emit(Flow::Next, &[0x68, 0, 0, 0, 0], &[operand]);
-    asm.adjust_unwind(8);
+    asm.push_address(record);
     asm.call(routine);
     asm.drop_words(if indirect.is_some() { 2 } else { 1 });
 }

@@ -14,10 +14,8 @@
 use std::collections::HashMap;
 
 use elfmodel::Result;
-use elfmodel::code::{
-    Flow, Kind, Label, Mark, Operand, Piece, PieceId, Placement, Program, Role, Target,
-};
-use elfmodel::elf::constants::{R_X86_64_32S, SHF_EXECINSTR, STB_LOCAL, STT_FUNC};
+use elfmodel::code::{Flow, Kind, Label, Mark, Piece, PieceId, Placement, Program, Target};
+use elfmodel::elf::constants::{SHF_EXECINSTR, STB_LOCAL, STT_FUNC};
 use elfmodel::elf::{Place as Definition, SectionId, Symbol};
 use elfmodel::tables::orc::{Base, UnwindId};
 
@@ -46,15 +44,7 @@ pub fn replace_with_stubs(
         let kept = if function.is_entered { after_preamble(&program[piece]) } else { 0 };
         let mut asm = Asm::new(program, piece, old[0].unwind);
         if function.is_entered {
-            let operand = Operand {
-                role: Role::Address,
-                field: 1,
-                kind: R_X86_64_32S,
-                target: record(number),
-            };
-            // push $FUNCTION
-            asm.emit(Flow::Next, &[0x68, 0, 0, 0, 0], &[operand]);
-            asm.adjust_unwind(8);
+            asm.push_address(record(number));
             asm.call(upcall);
             asm.drop_words(1);
             asm.far_jump(back);

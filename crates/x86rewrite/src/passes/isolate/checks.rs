@@ -151,12 +151,6 @@ fn load_address(asm: &mut Asm, insn: &Insn, store: &Store, pushed: i64) {
 
 /// The routine branches in place of the instruction, since an import's contract may have to run.
 fn branch_through(asm: &mut Asm, branch: &Insn, routine: SymbolId) {
-    match branch.register() {
-        // mov %REGISTER, %r11
-        Some(register) => {
-            asm.plain(&[0x49 | register >> 3 << 2, 0x89, 0xc3 | (register & 7) << 3]);
-        }
-        None => fptr::load_into_r11(asm, branch),
-    }
+    fptr::target_into_r11(asm, branch);
     if branch.flow == Flow::IndirectCall { asm.call(routine) } else { asm.far_jump(routine) }
 }

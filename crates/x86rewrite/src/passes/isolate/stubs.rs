@@ -159,9 +159,7 @@ fn finish(mut asm: Asm, piece: PieceId, stub: &Stub, routine: SymbolId, target: 
     let contract =
         |field| [Operand { role: Role::Address, field, kind: R_X86_64_32S, target: stub.contract }];
     if matches!(stub.way, Way::Before(_)) {
-        // push $CONTRACT
-        asm.emit(Flow::Next, &[0x68, 0, 0, 0, 0], &contract(1));
-        asm.adjust_unwind(8);
+        asm.push_address(stub.contract);
         asm.call(routine);
         asm.drop_words(1);
     } else {

@@ -104,13 +104,8 @@ pub(super) fn insert(
         let alternate = context.import(Import::Alternate)?;
         let keep_flags = flags::matter_to_branch(&context.program, piece, index);
         let mut asm = Asm::at(&mut context.program, piece, index);
-        match branch.register() {
-            Some(R11) => {}
-            // mov %REGISTER, %r11
-            Some(register) => {
-                asm.plain(&[0x49 | (register >> 3) << 2, 0x89, 0xc3 | (register & 7) << 3]);
-            }
-            None => fptr::load_into_r11(&mut asm, &branch),
+        if branch.register() != Some(R11) {
+            fptr::target_into_r11(&mut asm, &branch);
         }
         asm.call_keeping(alternate, keep_flags);
         patches.before(index, asm.finish());

@@ -94,8 +94,8 @@ impl Program<'_> {
     pub fn measure(&self, piece: &Piece) -> Distances {
         let id = self.piece_of(piece.entry());
         let (mut labels, mut anchors) = (vec![UNPLACED; self.labels.count_in(id)], Vec::new());
-        let (mut ends, mut end) = ([0; 2], 0);
-        for (insns, part_end) in [&piece.lead, &piece.body].into_iter().zip(&mut ends) {
+        let mut end = 0;
+        for insns in [&piece.lead, &piece.body] {
             for insn in insns {
                 debug_assert_eq!(self.piece_of(insn.label), id);
                 let label = &mut labels[self.labels.index(insn.label)];
@@ -106,10 +106,9 @@ impl Program<'_> {
                 }
                 end += u32::from(insn.len);
             }
-            *part_end = end;
         }
         anchors.sort_unstable();
-        Distances { labels, anchors, body: ends[0], end }
+        Distances { labels, anchors, body: piece.lead_size(), end }
     }
 
     /// From an instruction of a measured piece to a target, if that is in the same piece for good.

@@ -45,13 +45,17 @@ pub(super) struct Sites {
 }
 
 impl Sites {
-    pub(super) fn find(program: &Program, piece: PieceId, changes: &[(usize, Change)]) -> Self {
+    pub(super) fn find(
+        program: &Program,
+        piece: PieceId,
+        changes: &[(usize, Change)],
+        has_flags_at_entry: bool,
+    ) -> Self {
         let (mut entry, mut prologue_end) = (None, 0);
         if program[piece].kind == Kind::Function {
             let start = after_preamble(&program[piece]);
             let (end, size) = prologue(program, piece, start, changes);
-            (entry, prologue_end) =
-                (Some((size, flags::are_live_at_entry(program, piece, start))), end);
+            (entry, prologue_end) = (Some((size, has_flags_at_entry)), end);
         }
         let later = changes
             .iter()

@@ -35,16 +35,17 @@ impl Survey {
             Vec::new()
         };
         let with_flags = |index| (index, flags::matter_to_branch(program, piece, index));
+        let has_flags_at_entry = program[piece].kind == Kind::Function
+            && flags::are_live_at_entry(program, piece, after_preamble(&program[piece]));
         Self {
             unset_words: changes.iter().map(unset).collect(),
             stack_checks: match hardenings.stack_check {
-                true => stack_check::Sites::find(program, piece, &changes),
+                true => stack_check::Sites::find(program, piece, &changes, has_flags_at_entry),
                 false => stack_check::Sites::default(),
             },
             changes,
             branches: branches.into_iter().map(with_flags).collect(),
-            has_flags_at_entry: program[piece].kind == Kind::Function
-                && flags::are_live_at_entry(program, piece, after_preamble(&program[piece])),
+            has_flags_at_entry,
             stage: plan.stage,
         }
     }
